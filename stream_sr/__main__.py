@@ -1,0 +1,3 @@
+from stream_sr.cli import main
+
+main()
