@@ -1,0 +1,24 @@
+"""Plain enlargement, and the way back to stored samples."""
+
+import torch
+from torch import Tensor
+
+from stream_sr.kernels.reference.geometry import extend
+
+
+def enlarge(planes: Tensor, taps: Tensor) -> Tensor:
+    """Enlarge (N, H, W) by the separable filter `taps` (2, scale, 5), from `filters.interpolation_taps`."""
+    wide = extend(planes, 2, 2)
+    height, width = planes.shape[1:]
+    rows = sum(wide[:, k : k + height, None] * taps[0, :, k, None] for k in range(5))
+    assert isinstance(rows, Tensor)
+    result = sum(rows[..., k : k + width, None] * taps[1, :, k] for k in range(5))
+    assert isinstance(result, Tensor)
+    return result.flatten(3).flatten(1, 2)
+
+
+def pack(planes: Tensor, luma: Tensor | None, peak: int, out: Tensor) -> Tensor:
+    """Store the top left of `planes`, plus `luma` if given, in `out`: clipped, and rounded to 0..peak if integer."""
+    planes = planes if luma is None else planes + luma
+    values = planes[:, : out.shape[1], : out.shape[2]].clamp(0, 1)
+    return out.copy_(values if out.is_floating_point() else torch.floor(values * peak + 0.5))
