@@ -1,0 +1,1 @@
+"""Reading and writing video files. Start at `reader.Reader` and `writer.Writer`."""

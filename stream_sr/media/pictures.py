@@ -1,0 +1,65 @@
+"""Separate pictures as the frames of a video."""
+
+import re
+from collections.abc import Generator
+from contextlib import closing
+from fractions import Fraction
+from pathlib import Path
+
+import av
+
+from stream_sr.errors import StreamSRError
+from stream_sr.media.clock import TIME_BASE, ticks
+from stream_sr.media.container import ContainerSource
+from stream_sr.media.dicom import DicomPictures
+
+PICTURE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+
+
+class NumberedPictures:
+    """A folder's pictures in the order of their numbers, so that 9 comes before 10."""
+
+    rate = None
+    pixel_aspect = Fraction(1)
+
+    def __init__(self, folder: Path) -> None:
+        paths = [p for p in folder.iterdir() if p.suffix.lower() in PICTURE_SUFFIXES and not p.name.startswith(".")]
+        if not paths:
+            raise StreamSRError(f"{folder} holds no numbered pictures. To upscale its videos, give a folder as output.")
+        series = {re.sub(r"\d+", "#", path.name.lower()): path.name for path in sorted(paths)}
+        if len(series) > 1:
+            names = " and ".join(list(series.values())[:2])
+            raise StreamSRError(f"{folder} holds more than one series of pictures, such as {names}; keep one.")
+        self.paths = sorted(paths, key=lambda path: [int(n) for n in re.findall(r"\d+", path.name)])
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> av.VideoFrame:
+        with closing(ContainerSource(self.paths[index]).frames()) as frames:
+            for frame in frames:
+                return frame
+        raise StreamSRError(f"{self.paths[index]} cannot be decoded.")
+
+
+class PictureSource:
+    """Has the parts of `ContainerSource` that a reader uses."""
+
+    indexed = centred_chroma = True
+
+    def __init__(self, pictures: NumberedPictures | DicomPictures, rate: Fraction | None) -> None:
+        self._pictures = pictures
+        self.rate = rate or pictures.rate or Fraction(25)
+        self.pixel_aspect = pictures.pixel_aspect
+        self.duration_seconds: float | None = float(len(pictures) / self.rate)
+        self.damage: set[int] = set()
+
+    def frames(self, start: int = 0) -> Generator[av.VideoFrame, None, None]:
+        for index in range(max(0, int(start * TIME_BASE * self.rate) - 2), len(self._pictures)):
+            try:
+                frame = self._pictures[index]
+            except StreamSRError:
+                self.damage.add(int(index / self.rate))
+                continue
+            frame.pts, frame.time_base = ticks(index / self.rate), TIME_BASE
+            yield frame

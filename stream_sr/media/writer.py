@@ -1,0 +1,288 @@
+"""Encodes frames into a tagged video file or stream."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Self, cast
+
+import av
+from av.container import OutputContainer
+
+from stream_sr.errors import StreamSRError
+from stream_sr.media import colour
+from stream_sr.media.clock import TIME_BASE, ticks
+from stream_sr.media.filters import ACCURATE, Chain, kind_of
+from stream_sr.media.options import Encoding
+
+Y4M = "yuv4mpegpipe"
+FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
+HOLDS = {  # The first is the default.
+    "mp4": ("h264", "hevc", "vp9"),
+    "mov": ("h264", "hevc", "prores"),
+    "matroska": ("h264", "hevc", "vp9", "prores", "ffv1"),
+    "webm": ("vp9",),
+    Y4M: ("y4m",),
+}
+QUALITY = {"h264": 14, "hevc": 14, "vp9": 12}
+
+
+def format_of(path: Path) -> str:
+    if str(path) == "-":
+        return Y4M
+    if path.suffix.lower() not in FORMATS:
+        raise StreamSRError(f"cannot write {path}: end its name with one of {', '.join(FORMATS)}.")
+    return FORMATS[path.suffix.lower()]
+
+
+def codec_for(format: str, encoding: Encoding) -> str:
+    held = HOLDS.get(format, ("h264", "hevc"))
+    codec = encoding.codec or ("ffv1" if encoding.lossless and "ffv1" in held else held[0])
+    if codec not in held:
+        raise StreamSRError(f"{format} cannot hold {codec}; write a .mkv file.")
+    return codec
+
+
+def enhanced_tags(description: str, kept: dict[str, str] | None = None) -> dict[str, str]:
+    """The tags `kept`, with ours at the head of the comment, which every player shows."""
+    tags = {key: value for key, value in (kept or {}).items() if key.lower() != "comment"}
+    comments = [value for key, value in (kept or {}).items() if key.lower() == "comment"]
+    return {**tags, "comment": "\n".join([f"Enhanced by {description}", *comments])}
+
+
+@contextmanager
+def write_errors(name: object) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, av.FFmpegError) as error:
+        raise StreamSRError(f"cannot write {name}: {error.strerror}.") from error
+
+
+def open_output(target: Path | str, format: str, options: dict[str, str] | None = None) -> OutputContainer:
+    """A `Path` is a file, whatever its name, or "-" for standard output. A `str` is a URL."""
+    url = "pipe:1" if str(target) == "-" else f"file:{target}" if isinstance(target, Path) else target
+    flags = {"movflags": "+faststart+use_metadata_tags+write_colr", "movie_timescale": "120000"}
+    own = flags if format in ("mp4", "mov") else {"strict": "unofficial"} if format == Y4M else {}
+    return av.open(url, "w", format=format, container_options=own | (options or {}), metadata_errors="surrogateescape")
+
+
+@dataclass(frozen=True, kw_only=True)
+class VideoPlan:
+    """Everything about an encoded video. Encoders opened from one plan make packets that can follow one another."""
+
+    codec: str
+    crf: int | None  # None is lossless, for the codecs that have the choice.
+    width: int
+    height: int
+    format: str
+    matrix: int
+    range: int
+    primaries: int
+    transfer: int
+    rate: Fraction
+    pixel_aspect: Fraction
+    siting: str
+
+    @classmethod
+    def like(
+        cls,
+        frame: av.VideoFrame,
+        *,
+        container: str,
+        encoding: Encoding,
+        rate: Fraction,
+        scale: int = 1,
+        pixel_aspect: Fraction = Fraction(1),
+        siting: str = "left",
+    ) -> Self:
+        """The plan for frames that are `scale` times the size of `frame`."""
+        colour.tag(frame)
+        codec, width, height = codec_for(container, encoding), scale * frame.width, scale * frame.height
+        exact = encoding.lossless or codec in ("ffv1", "y4m")
+        format = _pixel_format(frame.format, codec, exact=exact, keep_chroma=encoding.keep_chroma)
+        matrix, range = frame.colorspace, frame.color_range
+        if colour.is_rgb(frame.format) and format.startswith("yuv"):
+            matrix, range = colour.BT2020 if frame.color_primaries == colour.BT2020 else colour.BT709, colour.LIMITED
+        if codec == "y4m" and matrix != colour.BT2020:  # It has no tag for the matrix, so readers go by the size.
+            matrix = colour.usual_matrix(width, height)
+        if codec == "prores":
+            range = colour.LIMITED
+        return cls(
+            codec=codec,
+            crf=None if exact or codec not in QUALITY else encoding.crf or QUALITY[codec],
+            width=width,
+            height=height,
+            format=format,
+            matrix=matrix,
+            range=range,
+            primaries=frame.color_primaries,
+            transfer=frame.color_trc,
+            rate=Fraction(rate).limit_denominator(1001) or Fraction(1, 1001),
+            pixel_aspect=pixel_aspect,
+            siting="center" if colour.subsampling(frame.format) == "444" else siting,
+        )
+
+    @property
+    def coded_size(self) -> tuple[int, int]:
+        """H.264 and HEVC store whole chroma samples, so an odd size gains a copy of its last row or column."""
+        if self.codec not in ("h264", "hevc"):
+            return self.width, self.height
+        across, down = self.format.startswith(("yuv420", "yuv422")), self.format.startswith("yuv420")
+        least = 16 if self.codec == "hevc" else 1
+        return max(least, self.width + across * self.width % 2), max(least, self.height + down * self.height % 2)
+
+    def _encoder(self) -> tuple[str, dict[str, str]]:
+        """No encoder looks ahead or reorders: each frame is on disk at once, and a job can carry on after any."""
+        crf, lossless, keyframes = str(self.crf), self.crf is None, max(1, min(250, round(4 * self.rate)))
+        if self.codec == "h264":
+            options = {"preset": "veryfast", "tune": "zerolatency", "x264-params": f"stitchable=1:keyint={keyframes}"}
+            return "libx264", options | ({"qp": "0"} if lossless else {"crf": crf})
+        if self.codec == "hevc":
+            quality = "lossless=1" if lossless else f"crf={crf}"
+            parameters = f"{quality}:keyint={keyframes}:open-gop=0:info=0:log-level=none"
+            return "libx265", {"preset": "superfast", "tune": "zerolatency", "x265-params": parameters}
+        if self.codec == "vp9":
+            options = {
+                "deadline": "realtime",
+                "cpu-used": "6",
+                "row-mt": "1",
+                "lag-in-frames": "0",
+                "g": str(keyframes),
+            }
+            return "libvpx-vp9", options | ({"lossless": "1"} if lossless else {"crf": crf})
+        if self.codec == "ffv1":  # Version 3 has slices and checksums, but needs room for them.
+            return "ffv1", {"g": "1"} | ({"level": "3", "slices": "4"} if min(self.width, self.height) >= 16 else {})
+        return (
+            ("prores_ks", {"profile": "4444" if "444" in self.format else "hq"})
+            if self.codec == "prores"
+            else ("wrapped_avframe", {})
+        )
+
+    def add_stream(self, container: OutputContainer) -> av.VideoStream:
+        name, options = self._encoder()
+        options |= {"chroma_sample_location": self.siting, "field_order": "progressive"}
+        stream = cast(av.VideoStream, container.add_stream(name, self.rate, options))
+        context = stream.codec_context
+        context.width, context.height = self.coded_size
+        context.pix_fmt, context.sample_aspect_ratio = self.format, self.pixel_aspect
+        context.time_base = stream.time_base = 1 / self.rate if self.codec == "y4m" else TIME_BASE
+        context.colorspace, context.color_range = self.matrix, self.range
+        context.color_primaries, context.color_trc = self.primaries, self.transfer
+        if self.codec == "hevc" and container.format.name in ("mp4", "mov"):
+            context.codec_tag = "hvc1"  # The only kind that Apple's players take.
+        try:
+            context.open()
+        except av.FFmpegError as error:
+            raise StreamSRError(f"{self.codec} cannot encode {self.width}x{self.height}; use --codec ffv1.") from error
+        return stream
+
+
+def _pixel_format(source: av.VideoFormat, codec: str, *, exact: bool, keep_chroma: bool) -> str:
+    depth, chroma, grey = colour.bits(source), colour.subsampling(source), colour.is_grey(source)
+    if codec == "ffv1" or (codec == "y4m" and not colour.is_rgb(source)):
+        name = colour.working_format(source).replace("yuvj", "yuv")
+        return {"rgb24": "bgr0", "rgb48le": "gbrp16le"}.get(name, name)
+    if codec == "y4m":
+        return colour.yuv("444", 8 if depth <= 8 else 16)
+    if codec == "prores":
+        return colour.yuv("444" if chroma == "444" and not grey else "422", 10)
+    if exact and (depth > 10 or colour.is_rgb(source)):
+        raise StreamSRError(f"{codec} cannot hold {source.name} without loss; write FFV1 to a .mkv file.")
+    whole = not grey and (exact or keep_chroma or depth > 8)
+    return colour.yuv(chroma if whole else "420", 8 if depth <= 8 else 10)
+
+
+class Encoder:
+    """Brings frames of any size, format and colour to a plan's, and encodes them."""
+
+    def __init__(self, plan: VideoPlan, container: OutputContainer) -> None:
+        self.plan, self.stream = plan, plan.add_stream(container)
+        self._kind: tuple[object, ...] = ()
+        self._count = 0
+
+    def encode(self, frame: av.VideoFrame | None) -> list[av.Packet]:
+        """None ends the video. Frames with no time follow one another at the plan's rate."""
+        if frame is not None:
+            time = self._count / self.plan.rate
+            if frame.pts is not None and frame.time_base and self.plan.codec != "y4m":
+                time = frame.pts * frame.time_base
+            colour.tag(frame)
+            if kind_of(frame) != self._kind:
+                self._kind, self._chain = kind_of(frame), Chain(frame, self._filters(frame))
+            (frame,) = self._chain(frame)  # A new frame, so the caller's is left as it was.
+            frame.pts, frame.time_base = ticks(time), TIME_BASE
+            frame.pict_type = av.video.frame.PictureType.NONE  # Else the input's keyframes are forced on the output.
+            self._count += 1
+        packets = self.stream.encode(frame)
+        for packet in packets:
+            packet.duration = max(1, round(1 / self.plan.rate / packet.time_base))
+        return packets
+
+    def _filters(self, frame: av.VideoFrame) -> list[str]:
+        plan, filters = self.plan, []
+        convert = f"scale={plan.width}:{plan.height}:{ACCURATE}:out_range={plan.range}"
+        if plan.format.startswith("yuv"):
+            convert += f":out_color_matrix={plan.matrix}"
+        width, height = plan.coded_size
+        if (width, height) != (plan.width, plan.height):
+            filters += [convert, f"format={colour.yuv('444', colour.bits(av.VideoFormat(plan.format)))}"]
+            filters += [f"pad={width}:{height}", f"fillborders=0:{width - plan.width}:0:{height - plan.height}"]
+            convert = f"scale={ACCURATE}"
+        aspect = f"setsar={plan.pixel_aspect.numerator}/{plan.pixel_aspect.denominator}:max=65535"
+        return [*filters, convert, f"format={plan.format}", aspect, "setfield=prog"]
+
+
+class Writer:
+    """Writes frames, as they come, to a file, to a URL (give `format`), or as Y4M to "-".
+
+    The first frame sets the size and colour; later ones are converted to match. Times must rise. Use it as a context
+    manager, inside `outputs.whole_file` if the name must not appear before the file is whole.
+    """
+
+    def __init__(
+        self,
+        target: Path | str,
+        *,
+        description: str,
+        rate: Fraction | int,
+        encoding: Encoding | None = None,
+        pixel_aspect: Fraction = Fraction(1),
+        siting: str = "left",
+        format: str | None = None,
+        options: dict[str, str] | None = None,
+    ) -> None:
+        self._name = "to standard output" if str(target) == "-" else target
+        self._format, self._encoding = format or format_of(Path(target)), encoding or Encoding()
+        self._rate, self._pixel_aspect, self._siting = Fraction(rate), pixel_aspect, siting
+        codec_for(self._format, self._encoding)
+        self._container = open_output(target if format else Path(target), self._format, options)
+        self._container.metadata.update(enhanced_tags(description))
+        self._encoder: Encoder | None = None
+
+    def write(self, frame: av.VideoFrame) -> None:
+        with write_errors(self._name):
+            if self._encoder is None:
+                plan = VideoPlan.like(
+                    frame,
+                    container=self._format,
+                    encoding=self._encoding,
+                    rate=self._rate,
+                    pixel_aspect=self._pixel_aspect,
+                    siting=self._siting,
+                )
+                self._encoder = Encoder(plan, self._container)
+            self._container.mux(self._encoder.encode(frame))
+
+    def close(self) -> None:
+        encoder, self._encoder = self._encoder, None
+        with write_errors(self._name), self._container:
+            if encoder:
+                self._container.mux(encoder.encode(None))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        with suppress(*[StreamSRError] if error_type else []):  # The first error is the one that explains.
+            self.close()
