@@ -17,7 +17,7 @@ NOISE_BINS, NOISE_OCTAVES = 16, 6  # The kernel table's rows span 0.25 to 16 lev
 DISTANCE_BINS = 32  # Its columns span squared distances of 0 to 0.5 input pixels.
 LEVEL = 1 / 255
 FEATURE_GAIN = 16.0  # Brings typical detail near 1, where the net's weights and float16 are well used.
-CUES = 4  # Per block: noise, whether it moves, visibility of the last output, share of earlier frames.
+CUES = 4  # Per block: noise, whether it moves, the earlier frames' share, visibility of the last output.
 MOVING_PX2 = 0.04  # The squared motion at which the cue for "moves" is half on.
 CUBIC = -0.75  # The cubic convolution parameter of OpenCV and torch.
 
@@ -26,9 +26,11 @@ ECC_DAMPING = 1e-3  # Relative; keeps a step short along directions that the pic
 ECC_FLAT = (2 * LEVEL) ** 2  # Two pictures with less variance than this count as alike.
 CUT_CORRELATION = 0.5  # Registered frames that correlate less than this belong to different shots.
 
-FLOW_DAMPING = (0.7 * LEVEL) ** 2  # A cell with a weaker gradient than this mostly keeps its flow.
+FLOW_DAMPING = (0.5 * LEVEL) ** 2  # A cell with a weaker gradient than this mostly keeps its flow.
 BRIGHTNESS_DAMPING = 0.3  # Holds back the brightness term, which a plain ramp cannot tell from motion.
-FLOW_OUTLIER = (2 * LEVEL) ** 2  # A cell's vote falls once its mismatch passes this.
+FLOW_OUTLIER = LEVEL**2  # A cell's vote falls once its mismatch passes this.
+FLOW_NEIGHBOUR_CELLS = 2  # Nearer neighbours share most of a cell's window, and so have nothing new to offer.
+FLOW_LOYALTY = 0.6  # Another flow must cut the mismatch to this share, or noise would pick one at random.
 FLOW_MAX_STEP_PX = 1.5  # Linearisation holds no further.
 
 PROFILE_REACH = 3  # Output pixels walked each way along a gradient profile.
@@ -55,7 +57,6 @@ class FusionWeights(NamedTuple):
 class Layer(NamedTuple):
     weight: Tensor  # (out, in, 3, 3), or as `prepare_layer` left it.
     bias: Tensor
-    relu: bool
 
 
 def feature_channels(scale: int, *, window: bool) -> int:

@@ -8,9 +8,11 @@ from stream_sr.kernels import Backend
 from stream_sr.kernels.spec import CELL, MOTION_SIZE, Grid
 
 FREE_PARAMETERS = {"translation": 2, "affine": 6, "homography": 8, "flow": 6}
-TOP_SIDE_PX = 12  # The pyramid stops before its shorter side falls below this.
+TOP_SIDE_PX = 8  # The pyramid stops before its shorter side falls below this.
 SEED_LEVELS = 2  # ECC only seeds the flow, for which the coarsest levels are enough.
 ECC_STEPS = 3
+FLOW_STEPS = 2
+FINEST_FLOW_STEPS = 1  # The full-size level is three quarters of the work, and starts close.
 
 
 class Registration(NamedTuple):
@@ -44,8 +46,10 @@ def register(kernels: Backend, current: list[Tensor], previous: list[Tensor], ki
     if kind != "flow":
         return Registration(kernels.rigid_flow(full, motion, level_grid(full)), motion)
 
-    flow = full.new_zeros(len(full), 3, *(-(-side // (2 * CELL)) for side in current[top].shape[1:]))
-    for ours, theirs, grid in coarse_to_fine:
-        flow = kernels.flow_step(ours, theirs, flow, kernels.rigid_flow(ours, motion, grid))
-        flow = kernels.flow_step(ours, theirs, flow, None)
+    flow = kernels.rigid_flow(current[top], motion, level_grid(full, top))
+    for ours, theirs, _ in coarse_to_fine:
+        if ours is not current[top]:
+            flow = kernels.inherit_flow(ours, theirs, flow)
+        for _step in range(FINEST_FLOW_STEPS if ours is full else FLOW_STEPS):
+            flow = kernels.flow_step(ours, theirs, flow)
     return Registration(flow, motion)

@@ -2,22 +2,23 @@
 
 from stream_sr.kernels.reference.fuse import estimate_noise, fuse
 from stream_sr.kernels.reference.planes import enlarge, pack
-from stream_sr.kernels.reference.register import chain, ecc_step, flow_step, pyramid_level, rigid_flow
-from stream_sr.kernels.reference.restore import compose, convolve, prepare_layer
+from stream_sr.kernels.reference.register import chain, ecc_step, flow_step, inherit_flow, pyramid_level, rigid_flow
+from stream_sr.kernels.reference.restore import compose, prepare_layer, run_net
 from stream_sr.kernels.reference.sharpen import sharpen
 
 __all__ = [
     "chain",
     "compose",
-    "convolve",
     "ecc_step",
     "enlarge",
     "estimate_noise",
     "flow_step",
     "fuse",
+    "inherit_flow",
     "pack",
     "prepare_layer",
     "pyramid_level",
     "rigid_flow",
+    "run_net",
     "sharpen",
 ]

@@ -1,5 +1,7 @@
 """Stage 2: MLP-PNN fusion of a window of frames (Miravet and Rodríguez), beside the last output brought forward."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -49,14 +51,19 @@ def _nearest(frame: Tensor, link: Tensor, table_row: Tensor, table: Tensor, scal
     return values + spread(link[:, 2:3], CELL), spread(weight, CELL)
 
 
-def fuse(
-    current: Tensor, base: Tensor, window: Tensor, last: Tensor, links: Tensor, noise: Tensor, weights: FusionWeights
-) -> Tensor:
-    """Gather what earlier frames know about this one, as the net's input (B, H / BLOCK, W / BLOCK, channels).
+class Gathered(NamedTuple):
+    """The part of fusion that does not depend on the last output, which training can do for many frames at once."""
 
-    `current` is (B, H, W) in whole cells, `base` its bicubic enlargement, `last` the previous output, and `window`
-    (B, K, H, W) the K earlier frames, newest first; K may be 0. `links` is from `chain`, `noise` from `estimate_noise`.
-    """
+    variance: Tensor  # Of the noise, per cell.
+    texture: Tensor  # Mean squared local contrast, per cell.
+    cues: Tensor  # (B, H / BLOCK, W / BLOCK, CUES - 1)
+    contrast: Tensor  # In blocks, as is `detail`.
+    detail: Tensor  # The fused picture minus `base`; no channels without a window.
+
+
+def gather(
+    current: Tensor, base: Tensor, window: Tensor, links: Tensor, noise: Tensor, weights: FusionWeights
+) -> Gathered:
     scale = base.shape[1] // current.shape[1]
     link = links[:, 0]
     y, x = ((axis + 0.5) * CELL / spec.NOISE_REGION - 0.5 for axis in coordinates(link))
@@ -64,14 +71,9 @@ def fuse(
     variance = (spec.NOISE_FLOOR * LEVEL) ** 2 * torch.exp2(2 * octaves)
     contrast = current - F.avg_pool2d(extend(current, 1, 1), 3, stride=1)
     texture = pool(contrast**2, CELL)
+    contrast = to_blocks(contrast * spec.FEATURE_GAIN)
 
-    dy, dx, brightness = spread(link[:, :3], CELL * scale).unbind(1)
-    y, x = coordinates(base)
-    carried = sample(last, y + scale * dy, x + scale * dx, "bicubic") + brightness
-    seen = _visibility(pool(carried, scale) - current, link, variance, texture, weights.visibility[0])
-    details = [contrast, spread(seen, scale) * (carried - base)]
-
-    share = torch.zeros_like(current)
+    share, detail = torch.zeros_like(current), contrast[..., :0]
     if window.shape[1]:
         table_row = (octaves * (spec.NOISE_BINS - 1) / spec.NOISE_OCTAVES + 0.5).floor()
         values, own = _nearest(current, torch.zeros_like(link), table_row, weights.table, scale)
@@ -81,11 +83,34 @@ def fuse(
             values, weight = _nearest(frame, older, table_row, weights.table, scale)
             weight = weight * (age * visible)[:, None]
             total, weight_sum = total + weight * values, weight_sum + weight
-        details.append(F.pixel_shuffle(total / weight_sum, scale)[:, 0] - base)
+        detail = to_blocks((F.pixel_shuffle(total / weight_sum, scale)[:, 0] - base) * spec.FEATURE_GAIN, scale)
         share = 1 - (own / weight_sum).mean(1)
 
     speed = link[:, 0] ** 2 + link[:, 1] ** 2
     per_cell = octaves / spec.NOISE_OCTAVES, link[:, 3] * speed / (speed + spec.MOVING_PX2)
-    cues = [*(spread(cue, CELL // BLOCK) for cue in per_cell), pool(seen, BLOCK), pool(share, BLOCK)]
-    blocks = [to_blocks(detail * spec.FEATURE_GAIN, detail.shape[1] // current.shape[1]) for detail in details]
-    return torch.cat([torch.stack(cues, 3), *blocks], 3)
+    cues = torch.stack([*(spread(cue, CELL // BLOCK) for cue in per_cell), pool(share, BLOCK)], 3)
+    return Gathered(variance, texture, cues, contrast, detail)
+
+
+def add_last(
+    gathered: Gathered, current: Tensor, base: Tensor, last: Tensor, link: Tensor, weights: FusionWeights
+) -> Tensor:
+    scale = base.shape[1] // current.shape[1]
+    dy, dx, brightness = spread(link[:, :3], CELL * scale).unbind(1)
+    y, x = coordinates(base)
+    carried = sample(last, y + scale * dy, x + scale * dx, "bicubic") + brightness
+    error = pool(carried, scale) - current
+    seen = _visibility(error, link, gathered.variance, gathered.texture, weights.visibility[0])
+    detail = to_blocks(spread(seen * spec.FEATURE_GAIN, scale) * (carried - base), scale)
+    return torch.cat([gathered.cues, pool(seen, BLOCK)[..., None], gathered.contrast, detail, gathered.detail], 3)
+
+
+def fuse(
+    current: Tensor, base: Tensor, window: Tensor, last: Tensor, links: Tensor, noise: Tensor, weights: FusionWeights
+) -> Tensor:
+    """Gather what earlier frames know about this one, as the net's input (B, H / BLOCK, W / BLOCK, channels).
+
+    `current` is (B, H, W) in whole cells, `base` its bicubic enlargement, `last` the previous output, and `window`
+    (B, K, H, W) the K earlier frames, newest first; K may be 0. `links` is from `chain`, `noise` from `estimate_noise`.
+    """
+    return add_last(gather(current, base, window, links, noise, weights), current, base, last, links[:, 0], weights)

@@ -29,6 +29,8 @@ def extend(image: Tensor, before: int, after: int) -> Tensor:
 def round_up(image: Tensor, multiple: int) -> Tensor:
     """Repeat the last row and column until both sides divide by `multiple`."""
     height, width = image.shape[-2:]
+    if height % multiple == width % multiple == 0:
+        return image
     return F.pad(image, (0, -width % multiple, 0, -height % multiple), mode="replicate")
 
 

@@ -92,19 +92,31 @@ def follow(image: Tensor, flow: Tensor) -> Tensor:
     return sample(image, y + dy, x + dx) + brightness
 
 
-def flow_step(current: Tensor, previous: Tensor, flow: Tensor, rigid: Tensor | None) -> Tensor:
-    """One Lucas-Kanade step on the flow (B, 3, h, w) from `current` to `previous`: dy, dx and brightness per cell.
+def inherit_flow(current: Tensor, previous: Tensor, coarse: Tensor) -> Tensor:
+    """Start each cell from the best match among its parent's flow, four neighbours' of the parent, and rest.
 
-    The first step of a level is given `rigid`, and the `flow` of the level above: each cell starts from whichever
-    matches better. Each cell then states linear equations for its flow, and solves those of its 3x3 neighbourhood.
+    Neighbours let a moving object's flow stop at its outline, and carry a large move to cells that missed it.
     """
     current = round_up(current, CELL)
-    if rigid is not None:
-        flow = spread(flow, 2)[..., : rigid.shape[2], : rigid.shape[3]]
-        flow = torch.cat([2 * flow[:, :2], flow[:, 2:]], 1)
-        rigid = torch.cat([rigid[:, :2], flow[:, 2:]], 1)
-        ours, theirs = (pool((current - follow(previous, start)) ** 2, CELL) for start in (flow, rigid))
-        flow = torch.where((theirs < ours)[:, None], rigid, flow)
+    height, width = (side // CELL for side in current.shape[1:])
+    reach = spec.FLOW_NEIGHBOUR_CELLS
+    wide = extend(torch.cat([2 * coarse[:, :2], coarse[:, 2:]], 1), reach, reach)
+    offsets = (reach, reach), (0, reach), (2 * reach, reach), (reach, 0), (reach, 2 * reach)
+    best, *others = (spread(wide[..., y:, x:], 2)[..., :height, :width] for y, x in offsets)
+    least = spec.FLOW_LOYALTY * pool((current - follow(previous, best)) ** 2, CELL)
+    for flow in (*others, torch.zeros_like(best)):
+        cost = pool((current - follow(previous, flow)) ** 2, CELL)
+        best, least = torch.where((cost < least)[:, None], flow, best), torch.minimum(cost, least)
+    return best
+
+
+def flow_step(current: Tensor, previous: Tensor, flow: Tensor) -> Tensor:
+    """One Lucas-Kanade step on the flow (B, 3, h, w) from `current` to `previous`: dy, dx and brightness per cell.
+
+    Each cell states linear equations for its flow, and then solves those of its 3x3 neighbourhood, in which cells
+    that match badly have little say.
+    """
+    current = round_up(current, CELL)
     error = current - follow(previous, flow)
     gy, gx = gradients(current)
     products = [gy * gy, gy * gx, gx * gx, gy, gx, gy * error, gx * error, error, error * error]

@@ -9,14 +9,16 @@ from stream_sr.kernels.spec import BLOCK, CUES, FEATURE_GAIN, Layer
 
 
 def prepare_layer(layer: Layer) -> Layer:
-    """Put a layer's weights in the form that this back end's `convolve` reads."""
+    """Put a layer's weights in the form that this back end's `run_net` reads."""
     return layer._replace(weight=layer.weight.contiguous(memory_format=torch.channels_last))
 
 
-def convolve(features: Tensor, layer: Layer) -> Tensor:
-    """A 3x3 convolution of (B, H, W, channels), with zeros beyond the edges."""
-    result = F.conv2d(features.permute(0, 3, 1, 2), layer.weight, layer.bias, padding=1).permute(0, 2, 3, 1)
-    return result.relu() if layer.relu else result
+def run_net(features: Tensor, layers: list[Layer]) -> Tensor:
+    """3x3 convolutions of (B, H, W, channels), with zeros beyond the edges and a ReLU between one and the next."""
+    values = features.permute(0, 3, 1, 2)
+    for index, layer in enumerate(layers):
+        values = F.conv2d(values.relu() if index else values, layer.weight, layer.bias, padding=1)
+    return values.permute(0, 2, 3, 1)
 
 
 def compose(base: Tensor, features: Tensor, verdict: Tensor) -> Tensor:

@@ -1,0 +1,58 @@
+"""Everything that is learned: the fusion's kernel and visibility, and the restoration net."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import nn
+
+from stream_sr.kernels.spec import FusionWeights, Layer, feature_channels, verdict_channels
+from stream_sr.models.kernel_mlp import KernelMLP
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    scale: int
+    window: int  # Earlier frames that the PNN gathers from. The last output is fused even with none.
+    channels: int
+    layers: int
+
+    def __post_init__(self) -> None:
+        limits = {"scale": (2, 3, 4), "window": range(9), "channels": (16, 32, 64), "layers": range(2, 17)}
+        for name, accepted in limits.items():
+            if type(value := getattr(self, name)) is not int or value not in accepted:
+                raise ValueError(f"{name} is {value!r}; use one of {', '.join(map(str, accepted))}")
+
+
+def preset_architecture(preset: str, scale: int) -> Architecture:
+    window, channels, layers = {"fast": (0, 16, 3), "balanced": (2, 32, 4), "quality": (4, 64, 7)}[preset]
+    return Architecture(scale=scale, window=window, channels=channels, layers=layers)
+
+
+class FusionNet(nn.Module):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.kernel = KernelMLP()
+        self.log_visibility = nn.Parameter(torch.tensor([[0.01, 0.05, 0.5], [0.03, 0.15, 0.5]]).log())
+        self.log_age = nn.Parameter(torch.zeros(architecture.window))
+        widths = [
+            feature_channels(architecture.scale, window=architecture.window > 0),
+            *[architecture.channels] * (architecture.layers - 1),
+            verdict_channels(architecture.scale),
+        ]
+        self.convs = nn.ModuleList(nn.Conv2d(a, b, 3, padding=1) for a, b in pairwise(widths))
+        # Inner layers start near the identity and the last near zero: a plain stack then trains like a residual one.
+        with torch.no_grad():
+            layers = self.layers()
+            for layer in layers:
+                layer.bias.zero_()
+            for layer in layers[1:-1]:
+                layer.weight.mul_(0.5)[:, :, 1, 1] += torch.eye(architecture.channels)
+            layers[-1].weight.mul_(0.05)
+
+    def fusion_weights(self) -> FusionWeights:
+        return FusionWeights(self.kernel.table(), self.log_visibility.exp(), self.log_age.exp())
+
+    def layers(self) -> list[Layer]:
+        return [Layer(conv.get_parameter("weight"), conv.get_parameter("bias")) for conv in self.convs]

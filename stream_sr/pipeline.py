@@ -1,0 +1,80 @@
+"""One frame's planes in, its enlarged planes out: luma by the method, colour by interpolation at its right siting."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from stream_sr import kernels
+from stream_sr.devices import Stopwatch
+from stream_sr.frames import Layout
+from stream_sr.kernels import spec
+from stream_sr.kernels.filters import interpolation_taps
+from stream_sr.kernels.reference.geometry import extend, spread
+from stream_sr.kernels.workspace import Workspace, buffer
+from stream_sr.methods import Method
+from stream_sr.settings import Settings
+
+LUMA_WEIGHTS = {"rgb": (0.299, 0.587, 0.114), "bgr": (0.114, 0.587, 0.299)}
+
+
+class Pipeline:
+    """Serves frames of one layout, all of whose planes are on `device`."""
+
+    def __init__(
+        self, method: Method, layout: Layout, settings: Settings, device: torch.device, stopwatch: Stopwatch
+    ) -> None:
+        self._method, self._layout, self._stopwatch = method, layout, stopwatch
+        self._kernels = kernels.select(device)
+        self._denoise_colour = (settings.method, settings.preset) == ("fusion", "quality")
+        self._workspace = Workspace()
+        self._luma_weights = LUMA_WEIGHTS[layout.channels]
+        kind = settings.method if settings.method in ("nearest", "bilinear") else "bicubic"
+        # The output's chroma is sited like the input's, so its own offset counts too, at 1 / scale the size.
+        factor = 1 / settings.scale - 1
+        shifts = [(dy * factor, dx * factor) for dy, dx in ((0, 0), *layout.offsets)]
+        self._taps = [interpolation_taps(settings.scale, kind, shift).to(device) for shift in shifts]
+
+    def __call__(self, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        k, peak = self._kernels, self._layout.peak
+        self._stopwatch.start()
+        with self._workspace.round():
+            first, *others = (self._unpack(plane) for plane in inputs)
+            luma = first[0] if len(first) == 1 else self._split_luma(first)
+            self._stopwatch.mark("input")
+            large = self._method(luma)[None]
+            if len(first) == 1:
+                k.pack(large, None, peak, outputs[0])
+            else:
+                k.pack(self._colour(first, self._taps[0]), large, peak, outputs[0])
+            for plane, taps, out in zip(others, self._taps[1:], outputs[1:], strict=True):
+                k.pack(self._colour(plane, taps), None, peak, out)
+        self._stopwatch.mark("output")
+
+    def _unpack(self, plane: Tensor) -> Tensor:
+        values = buffer(plane, *plane.shape).copy_(plane)
+        if plane.is_floating_point():
+            return values.nan_to_num_().clamp_(0, 1)
+        return values.mul_(1 / self._layout.peak)
+
+    def _split_luma(self, colours: Tensor) -> Tensor:
+        """Take the luma out of three colours, which leaves their differences from it."""
+        first, second, third = self._luma_weights
+        luma = torch.mul(colours[0], first, out=buffer(colours, *colours.shape[1:]))
+        luma.add_(colours[1], alpha=second).add_(colours[2], alpha=third)
+        colours.sub_(luma)
+        return luma
+
+    def _colour(self, planes: Tensor, taps: Tensor) -> Tensor:
+        return self._kernels.enlarge(self._denoised(planes) if self._denoise_colour else planes, taps)
+
+    def _denoised(self, planes: Tensor) -> Tensor:
+        """Lee's local Wiener filter: detail is kept as far as it stands above the noise."""
+        octaves = torch.cat([self._kernels.estimate_noise(plane[None]) for plane in planes])
+        noise = (spec.NOISE_FLOOR * spec.LEVEL) ** 2 * (torch.exp2(2 * octaves) - 1)
+        detail = planes - _box_mean(planes)
+        noise = spread(noise, spec.NOISE_REGION)[:, : planes.shape[1], : planes.shape[2]]
+        return planes - detail * (noise / (_box_mean(detail**2) + 1e-12)).clamp(max=1)
+
+
+def _box_mean(planes: Tensor) -> Tensor:
+    return F.avg_pool2d(extend(planes, 1, 1), 3, stride=1)
