@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 
 MARGIN_LR_PX = 2  # Samples lie up to a pixel outside the reference, and blur reaches a little further.
-TABLE_STEPS = 2048  # Entries of a kernel table per squared pixel of distance.
 HALF = np.float32(0.5)
 ONE = np.float32(1)
 OFFSET_LIMIT = np.float32(0.75)
@@ -41,10 +40,11 @@ def _nearest(frame: Floats, dy: Floats, dx: Floats, y: int, x: int, scale: int) 
 
 
 @njit(parallel=True, nogil=True, cache=True, fastmath=True)
-def scatter(frames: Floats, motion: Floats, weights: Floats, scale: int) -> tuple[Floats, Floats]:
+def scatter(frames: Floats, motion: Floats, weights: Floats, shade: Floats, scale: int) -> tuple[Floats, Floats]:
     """The normal equations (stencil, right side) of the weighted samples, as bilinear readings of a sensed plane.
 
-    A solver's iterations then cost the same for any number of frames.
+    `weights` and `shade`, which is taken off each sample, are (N, H, W) on the reference's grid. A solver's iterations
+    then cost the same for any number of frames.
     """
     count, height, width = frames.shape
     side = np.zeros(((height + 2 * MARGIN_LR_PX) * scale, (width + 2 * MARGIN_LR_PX) * scale), np.float32)
@@ -59,7 +59,7 @@ def scatter(frames: Floats, motion: Floats, weights: Floats, scale: int) -> tupl
                     inside, value, i, j, v, u = _nearest(frame, dy, dx, y, x, scale)
                     if inside:
                         a, b, c, d = (ONE - v) * (ONE - u), (ONE - v) * u, v * (ONE - u), v * u
-                        weight = weights[k, y, x]
+                        weight, value = weights[k, y, x], value - shade[k, y, x]
                         for m, n, share in ((i, j, a), (i, j + 1, b), (i + 1, j, c), (i + 1, j + 1, d)):
                             side[m, n] += weight * share * value
                             own[m, n] += weight * share * share

@@ -19,6 +19,6 @@ def enlarge(planes: Tensor, taps: Tensor) -> Tensor:
 
 def pack(planes: Tensor, luma: Tensor | None, peak: int, out: Tensor) -> Tensor:
     """Store the top left of `planes`, plus `luma` if given, in `out`: clipped, and rounded to 0..peak if integer."""
-    planes = planes if luma is None else planes + luma
-    values = planes[:, : out.shape[1], : out.shape[2]].clamp(0, 1)
+    _, height, width = out.shape
+    values = (planes[:, :height, :width] + (0 if luma is None else luma[:, :height, :width])).clamp(0, 1)
     return out.copy_(values if out.is_floating_point() else torch.floor(values * peak + 0.5))

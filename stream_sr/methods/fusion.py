@@ -73,9 +73,6 @@ class Fusion:
     def reset(self) -> None:
         if self._history:
             self._history.warm.zero_()
-            # Void links give old frames no weight, but registration would still lean on the last one.
-            for level in self._history.pyramid:
-                level.zero_()
 
     def contribution(self) -> Tensor | None:
         """Per block, 0..1: how far the last output agreed with the last frame, and so was offered to the net."""
