@@ -3,7 +3,6 @@
 import hashlib
 import json
 from dataclasses import asdict
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,13 +20,8 @@ FORMAT_VERSION = 1
 
 class Model(NamedTuple):
     net: FusionNet
-    name: str  # The architecture and a digest of the weights; a file's own name may say too much to go in a tag.
     recipe: dict[str, Any]
     credit: str
-
-
-def shipped_path(preset: str, scale: int) -> Path:
-    return Path(str(files("stream_sr.models") / "weights" / f"{preset}_x{scale}.safetensors"))
 
 
 def _digest(tensors: dict[str, Tensor]) -> str:
@@ -75,4 +69,4 @@ def load(path: Path, scale: int) -> Model:
             f"{path} was trained for x{shape.scale}, but x{scale} was requested. "
             f"Use --scale {shape.scale}, or pass a x{scale} model."
         )
-    return Model(net, f"w{shape.window}c{shape.channels}l{shape.layers}-{metadata['sha256'][:12]}", recipe, credit)
+    return Model(net, recipe, credit)

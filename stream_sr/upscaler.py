@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from stream_sr import __version__, kernels, methods
+from stream_sr import kernels, methods
 from stream_sr.devices import Stopwatch, resolve_device
 from stream_sr.errors import DeviceError
 from stream_sr.frames import Layout, open_frame
@@ -115,11 +115,7 @@ class Upscaler:
     @property
     def description(self) -> str:
         """One line for the tags of what is written: version, model and settings."""
-        s = self.settings
-        line = f"enhanced by stream-sr {__version__}: method={s.method} scale={s.scale}"
-        if self._fusion:
-            line += f" preset={s.preset} model={self._fusion.model.name} motion={s.motion} sharpen={self.sharpen:g}"
-        return line
+        return self.settings.description
 
     @property
     def path(self) -> str:

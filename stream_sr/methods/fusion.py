@@ -1,7 +1,6 @@
 """`fusion`: a frame's path through the four stages."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -30,11 +29,10 @@ class History:
 class Fusion:
     def __init__(self, settings: Settings, device: torch.device, backend: kernels.Backend = None) -> None:
         self.kernels = backend or kernels.select(device)
-        path = Path(settings.model or store.shipped_path(settings.preset, settings.scale))
-        self.model = store.load(path, settings.scale)
+        assert settings.model_path
         self.stopwatch = Stopwatch(device)
         self._settings = settings
-        net = self.model.net.requires_grad_(False).to(device)
+        net = store.load(settings.model_path, settings.scale).net.requires_grad_(False).to(device)
         self._weights = net.fusion_weights()
         self._layers = [self.kernels.prepare_layer(layer) for layer in net.layers()]
         self._taps = filters.interpolation_taps(settings.scale).to(device)

@@ -1,0 +1,157 @@
+"""Ground truth for training: stills set in motion, and real clips, under what befalls an endoscope's view."""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from stream_sr.kernels.reference.geometry import coordinates
+from stream_sr.kernels.spec import LEVEL
+from stream_sr.models.dice import Dice
+from stream_sr.models.material import SOURCE_SIDE_PX, Material, crop, lettering
+
+FRAMES = 32
+DRAWN_SHARE = 0.08
+STILLS_PER_CLIP = 2  # A clip is drawn as often as this many stills.
+
+
+def blur(frames: Tensor, sigma_px: Tensor) -> Tensor:
+    """Gaussian blur of (count, frames, H, W), with a deviation for each sequence."""
+    offsets = torch.arange(-4, 5, device=frames.device)
+    taps = torch.softmax(-0.5 * (offsets / sigma_px.clamp(min=0.01)) ** 2, -1)
+    wide = F.pad(frames.transpose(0, 1), (4, 4, 4, 4), mode="replicate")
+    return F.conv2d(F.conv2d(wide, taps, groups=len(taps)), taps.mT, groups=len(taps)).transpose(0, 1)
+
+
+class Studio:
+    """Makes batches of sequences (count, FRAMES, side, side) in 0..1."""
+
+    def __init__(self, material: Material, scale: int, side_px: int, dice: Dice, rng: np.random.Generator) -> None:
+        self._material, self._scale, self._side, self._dice, self._rng = material, scale, side_px, dice, rng
+        stills = material.pictures + [clip[len(clip) // 2] for clip in material.clips]
+        drawn = material.drawn_pictures
+        # Sky and blur teach little, so pictures are drawn more often the more detail they have.
+        detail = np.array(
+            [np.sqrt(np.abs(np.diff(still[::8].astype(np.int16))).sum() / still.size + 0.01) for still in stills]
+        )
+        self._stills = stills + drawn
+        self._odds = np.append(detail / detail.sum() * (1 - DRAWN_SHARE), [DRAWN_SHARE / len(drawn)] * len(drawn))
+        self._time = torch.arange(FRAMES, device=dice.device, dtype=torch.float32)[:, None, None]
+        self._y, self._x = (
+            axis - side_px / 2 for axis in coordinates(torch.empty(side_px, side_px, device=dice.device))
+        )
+
+    def shoot(self) -> tuple[Tensor, Tensor]:
+        """The sequences, and which of them have a fixed camera."""
+        dice = self._dice
+        fixed = dice.chance(0.25)
+        frames = self._layer(dice.log_uniform(0.04, 6) * ~fixed, solid=True)[0]
+        for presence in (0.55, 0.25):
+            picture, cover = self._layer(dice.log_uniform(0.1, 9), solid=False)
+            frames = torch.lerp(frames, picture, cover * dice.chance(presence))
+        soft = blur(frames, dice.uniform(0.35, 1.5))
+        frames = torch.lerp(frames, soft, dice.chance(0.3) * 1.0 - dice.chance(0.15) * dice.uniform(0, 0.7))
+
+        weight = STILLS_PER_CLIP * len(self._material.clips)
+        real = int(self._rng.binomial(dice.count, min(0.75, weight / (weight + len(self._material.pictures)))))
+        if real:
+            frames[:real] = self._tensor([self._real_clip() for _ in range(real)])
+            fixed[:real] = False
+        return self._overlay(self._mishaps(self._light(frames.clamp(0, 1)))).clamp(0, 1), fixed.flatten()
+
+    def _tensor(self, arrays: list[np.ndarray]) -> Tensor:
+        return torch.from_numpy(np.stack(arrays)).to(self._dice.device) * LEVEL
+
+    def _real_clip(self) -> np.ndarray:
+        rng = self._rng
+        clip = self._material.clips[rng.integers(len(self._material.clips))]
+        there_and_back = np.pad(np.arange(len(clip)), (0, 3 * FRAMES + len(clip)), mode="reflect")
+        order = there_and_back[rng.integers(2 * len(clip)) :: rng.choice([1, 1, 2])][:FRAMES]
+        return crop(clip, self._side, rng)[order]
+
+    def _layer(self, speed_lr_px: Tensor, *, solid: bool) -> tuple[Tensor, Tensor]:
+        """A moving, bending picture and, unless `solid`, its outline: a blob, or a bar like an instrument."""
+        dice, rng, side = self._dice, self._rng, self._side
+        chosen = rng.choice(len(self._stills), dice.count, p=self._odds)
+        source = self._tensor([crop(self._stills[index], SOURCE_SIDE_PX, rng) for index in chosen])
+        # Sampling a doubled picture keeps its sharpness the same at every sub-pixel position.
+        source = F.interpolate(source[:, None], scale_factor=2, mode="bicubic")
+
+        speed, time = speed_lr_px * self._scale, self._time
+        shake = dice.chance(0.4) * dice.uniform(0, 0.4)
+        shift_y, shift_x = (
+            speed * dice.uniform(0.1, 1) * (dice.wave(time) + shake * dice.normal(FRAMES)) for _ in "yx"
+        )
+        turn, zoom = (dice.normal() * 0.002 * speed_lr_px * dice.wave(time) for _ in range(2))
+        bend = dice.chance(0.6) * dice.uniform(0, 0.3) * speed_lr_px.clamp(max=2) * self._scale
+        y = zoom.exp() * (turn.cos() * self._y + turn.sin() * self._x) + bend * dice.field(3, side) * dice.wave(time)
+        x = zoom.exp() * (turn.cos() * self._x - turn.sin() * self._y) + bend * dice.field(3, side) * dice.wave(time)
+
+        # Three moments of each exposure give motion blur.
+        shutter = dice.chance(0.7) * dice.uniform(0, 0.25)
+        smear_y, smear_x = (shutter * torch.gradient(shift, dim=1)[0] for shift in (shift_y, shift_x))
+        stride = dice.uniform(0.85, 1.5) * 2 / SOURCE_SIDE_PX
+        start_y, start_x, angle = dice.uniform(-0.6, 0.6), dice.uniform(-0.6, 0.6), dice.uniform(0, math.pi)
+        tilt = dice.normal() * 0.3 * dice.chance(0.4)
+        bar, radius, edge = dice.chance(0.5), dice.log_uniform(0.7, 22) * self._scale, dice.log_uniform(0.8, 4)
+        period = dice.uniform(1, 2.5) * side
+        picture, cover = torch.zeros_like(y), torch.zeros_like(y)
+        for moment in (-1, 0, 1):
+            v, u = y + shift_y + moment * smear_y, x + shift_x + moment * smear_x
+            grid = torch.stack([start_x + stride * (u + tilt * v), start_y + stride * (v - tilt * u)], -1)
+            seen = F.grid_sample(source, grid.flatten(1, 2), "bicubic", "reflection", align_corners=False)
+            picture += seen.view_as(y) / 3
+            if not solid:
+                across = (v * angle.cos() + u * angle.sin() + start_y * side + period / 2) % period - period / 2
+                along = (u * angle.cos() - v * angle.sin() + start_x * side + period / 2) % period - period / 2
+                distance = torch.where(bar, across.abs(), torch.hypot(across, along / 1.5) / 1.5)
+                cover += ((radius - distance) / edge + 0.5).clamp(0, 1) / 3
+        return picture, cover
+
+    def _light(self, frames: Tensor) -> Tensor:
+        """Exposure, a lamp that moves, smoke, glare, and the truth's own grain."""
+        dice, side, time = self._dice, self._side, self._time
+        contrast = torch.where(dice.chance(0.2), dice.uniform(0.3, 1), dice.uniform(0.85, 1.3))
+        frames = frames ** dice.log_uniform(0.7, 1.4) * contrast + (1 - contrast) * dice.uniform(0, 0.8)
+        drift = dice.chance(0.4) * dice.log_uniform(0.001, 0.02) * dice.field(3, side) * dice.wave(time)
+        frames = frames * (drift + dice.chance(0.25) * dice.log_uniform(0.002, 0.03) * dice.normal(FRAMES)).exp()
+        smoke = torch.sigmoid(
+            sum(dice.field(5, side) * dice.wave(time) * 0.08 for _ in range(2)) - torch.ones_like(time)
+        )
+        frames = torch.lerp(frames, dice.uniform(0.6, 0.9), smoke * dice.chance(0.08))
+        ripples = dice.field(side // 6, side) + dice.field(side // 6, side) * 0.5 * torch.sin(dice.uniform(0, 1) * time)
+        slide = (dice.normal() * 0.004 * dice.wave(time)).expand(-1, -1, side, side)
+        grid = torch.stack([self._x * 2 / side + slide, self._y * 2 / side + slide.roll(1, 0)], -1).flatten(0, 1)
+        ripples = F.grid_sample(ripples.flatten(0, 1)[:, None], grid, "bilinear", "reflection", align_corners=False)
+        frames = frames + dice.chance(0.15) * (ripples.view_as(frames) - dice.uniform(1.8, 2.8)).clamp(min=0)
+        grain = blur(dice.normal(FRAMES, side, side), dice.uniform(0.2, 0.8))
+        return frames + grain * dice.chance(0.5) * dice.log_uniform(0.3, 3) * LEVEL
+
+    def _mishaps(self, frames: Tensor) -> Tensor:
+        """Cuts, flashes, and small things that show for one frame and must neither fade nor linger."""
+        dice, side = self._dice, self._side
+        frames = torch.where(dice.chance(0.1) & (self._time > dice.uniform(0, FRAMES)), frames.roll(1, 0), frames)
+        frames = frames * torch.where(dice.chance(0.004, FRAMES), dice.uniform(0, 4, FRAMES), 1)
+        spotted = dice.chance(0.25)
+        for _ in range(2):
+            y, x = (dice.uniform(-side / 2, side / 2, FRAMES) for _ in "yx")
+            radius = dice.uniform(0.7, 2.3, FRAMES) * self._scale
+            spot = (radius - torch.maximum((self._y - y).abs(), (self._x - x).abs()) + 0.5).clamp(0, 1)
+            depth = dice.uniform(12, 45, FRAMES) * LEVEL * torch.where(dice.chance(0.6, FRAMES), -1, 1)
+            frames = frames + spot * depth * (spotted & dice.chance(0.5, FRAMES))
+        return frames
+
+    def _overlay(self, frames: Tensor) -> Tensor:
+        """The scope's black border and burnt-in text, which stay put, and video's limited range."""
+        dice, side = self._dice, self._side
+        radius, angle = dice.uniform(0.6, 3) * side, dice.uniform(0, 2 * math.pi)
+        away = radius + dice.uniform(-0.4, 0) * side
+        distance = torch.hypot(self._y - away * angle.sin(), self._x - away * angle.cos())
+        frames = frames.clamp(0, 1) * (
+            1 - dice.chance(0.08) * ((distance - radius) / dice.log_uniform(1, 8)).clamp(0, 1)
+        )
+        ink = self._tensor([lettering(side, 3, self._rng) for _ in range(dice.count)])[:, None]
+        frames = torch.lerp(frames, dice.uniform(0.7, 1), ink * dice.chance(0.05))
+        return torch.where(dice.chance(0.7), (16 + 219 * frames) * LEVEL, frames)

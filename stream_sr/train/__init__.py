@@ -1,0 +1,1 @@
+"""`stream-sr train`: from the user's files to model files."""
