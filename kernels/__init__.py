@@ -18,7 +18,7 @@ def select(device: "torch.device") -> Backend:
     """The fastest back end for a device."""
     name = "reference"
     if device.type == "cpu":
-        name = "cpu" if find_spec("stream_sr.kernels.cpu.ready") else "reference"
+        name = "cpu"
     elif device.type == "cuda" and find_spec("triton"):
         name = "cuda"
     else:

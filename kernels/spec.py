@@ -67,3 +67,8 @@ def feature_channels(scale: int, *, window: bool) -> int:
 def verdict_channels(scale: int) -> int:
     """Per block: two gates for each input pixel and a residual for each output pixel, padded to whole vectors."""
     return -(-(2 * BLOCK**2 + (BLOCK * scale) ** 2) // 8) * 8
+
+
+def cells(image: Tensor, side: int = CELL) -> tuple[int, int]:
+    """How many squares it takes to cover an image, down and across."""
+    return -(-image.shape[-2] // side), -(-image.shape[-1] // side)

@@ -40,11 +40,10 @@ def _nearest(frame: Floats, dy: Floats, dx: Floats, y: int, x: int, scale: int) 
 
 
 @njit(parallel=True, nogil=True, cache=True, fastmath=True)
-def scatter(frames: Floats, motion: Floats, weights: Floats, shade: Floats, scale: int) -> tuple[Floats, Floats]:
+def scatter(frames: Floats, motion: Floats, weights: Floats, scale: int) -> tuple[Floats, Floats]:
     """The normal equations (stencil, right side) of the weighted samples, as bilinear readings of a sensed plane.
 
-    `weights` and `shade`, which is taken off each sample, are (N, H, W) on the reference's grid. A solver's iterations
-    then cost the same for any number of frames.
+    `weights` is (N, H, W), on the reference's grid. A solver's iterations then cost the same for any number of frames.
     """
     count, height, width = frames.shape
     side = np.zeros(((height + 2 * MARGIN_LR_PX) * scale, (width + 2 * MARGIN_LR_PX) * scale), np.float32)
@@ -59,7 +58,7 @@ def scatter(frames: Floats, motion: Floats, weights: Floats, shade: Floats, scal
                     inside, value, i, j, v, u = _nearest(frame, dy, dx, y, x, scale)
                     if inside:
                         a, b, c, d = (ONE - v) * (ONE - u), (ONE - v) * u, v * (ONE - u), v * u
-                        weight, value = weights[k, y, x], value - shade[k, y, x]
+                        weight = weights[k, y, x]
                         for m, n, share in ((i, j, a), (i, j + 1, b), (i + 1, j, c), (i + 1, j + 1, d)):
                             side[m, n] += weight * share * value
                             own[m, n] += weight * share * share

@@ -1,0 +1,180 @@
+"""Pyramids and dense flow; see `reference.register`. A cell's 16 pixels are one vector."""
+
+import math
+
+import numpy as np
+from numba import prange
+from torch import Tensor
+
+from stream_sr.kernels import spec
+from stream_sr.kernels.cpu.jit import helper, kernel
+from stream_sr.kernels.cpu.simd import Vector, lane, load, order, permute, pointer, scratch, splat, total
+from stream_sr.kernels.cpu.tiles import (
+    Address,
+    Array,
+    cell,
+    cell_mean,
+    clamp,
+    f32,
+    moved_cell,
+    patch,
+    plane,
+    store_some,
+)
+from stream_sr.kernels.spec import CELL
+from stream_sr.kernels.workspace import buffer
+
+EVEN, ODD = order(np.arange(0, 32, 2)), order(np.arange(1, 32, 2))
+TERMS = 12  # A cell's equations have nine numbers; the rest pads them to whole vectors.
+
+
+@helper
+def _down_121(p: Address, x: int, stride: int) -> Vector:
+    return load(p, x, 16) + 2 * load(p, stride + x, 16) + load(p, 2 * stride + x, 16)
+
+
+@helper
+def _down_1331(p: Address, x: int, stride: int) -> Vector:
+    return load(p, x, 32) + 3 * (load(p, stride + x, 32) + load(p, 2 * stride + x, 32)) + load(p, 3 * stride + x, 32)
+
+
+@kernel
+def _pyramid_level(image: Array, halve: bool, out: Array) -> None:
+    width = out.shape[2]
+    for row in prange(out.shape[1]):
+        y, source, spare = np.int64(row), plane(image), scratch(4 * 34)
+        for x in range(0, width, 16):
+            if halve:
+                p, stride = patch(source, 2 * y - 1, 2 * x - 1, 4, 34, spare)
+                left, right = _down_1331(p, 0, stride), _down_1331(p, 2, stride)
+                value = (permute(left + 3 * right, EVEN) + permute(3 * left + right, ODD)) * (1 / 64)
+            else:
+                p, stride = patch(source, y - 1, x - 1, 3, 18, spare)
+                value = (_down_121(p, 0, stride) + 2 * _down_121(p, 1, stride) + _down_121(p, 2, stride)) * (1 / 16)
+            store_some(pointer(out), y * width + x, value, 16, width - x)
+
+
+def pyramid_level(image: Tensor, halve: bool) -> Tensor:
+    out = buffer(image, 1, *spec.cells(image, 1 + halve))
+    _pyramid_level(image, halve, out)
+    return out
+
+
+@kernel
+def _inherit_flow(current: Array, previous: Array, coarse: Array, out: Array) -> None:
+    reach = spec.FLOW_NEIGHBOUR_CELLS
+    for row in prange(out.shape[2]):
+        y, ours, theirs, spare = np.int64(row), plane(current), plane(previous), scratch(25)
+        parents, height, width = plane(coarse)
+        size = height * width
+        for x in range(out.shape[3]):
+            p, stride = patch(ours, CELL * y, CELL * x, CELL, CELL, spare)
+            wanted = cell(p, 0, stride)
+            least = best_y = best_x = best_brightness = f32(0)
+            for candidate in range(6):
+                down, across = (
+                    reach * ((candidate == 2) - (candidate == 1)),
+                    reach * ((candidate == 4) - (candidate == 3)),
+                )
+                at = clamp(y // 2 + down, 0, height - 1) * width + clamp(x // 2 + across, 0, width - 1)
+                moves = f32(candidate < 5)
+                dy, dx = f32(2) * moves * parents[at], f32(2) * moves * parents[size + at]
+                brightness = moves * parents[2 * size + at]
+                error = wanted - brightness - moved_cell(theirs, CELL * y, CELL * x, dy, dx, spare)
+                cost = total(error * error) * f32(spec.FLOW_LOYALTY if candidate == 0 else 1.0)
+                better = (candidate == 0) | (cost < least)
+                least = cost if better else least
+                best_y = dy if better else best_y
+                best_x = dx if better else best_x
+                best_brightness = brightness if better else best_brightness
+            out[0, 0, row, x], out[0, 1, row, x], out[0, 2, row, x] = best_y, best_x, best_brightness
+
+
+def inherit_flow(current: Tensor, previous: Tensor, coarse: Tensor) -> Tensor:
+    out = buffer(current, 1, 3, *spec.cells(current))
+    _inherit_flow(current, previous, coarse, out)
+    return out
+
+
+@helper
+def _state_equations(
+    p: Address, stride: int, seen: Vector, dy: float, dx: float, brightness: float, out: Address
+) -> None:
+    """`p` is the cell with a margin of one pixel."""
+    error = cell(p, stride + 1, stride) - seen - brightness
+    gy = (cell(p, 2 * stride + 1, stride) - cell(p, 1, stride)) * 0.5
+    gx = (cell(p, stride + 2, stride) - cell(p, stride, stride)) * 0.5
+    yy, xx = cell_mean(gy * gy) + f32(spec.FLOW_DAMPING), cell_mean(gx * gx) + f32(spec.FLOW_DAMPING)
+    yx, y1, x1, ones = cell_mean(gy * gx), cell_mean(gy), cell_mean(gx), f32(1 + spec.BRIGHTNESS_DAMPING)
+    vote = f32(1) / (cell_mean(error * error) + f32(spec.FLOW_OUTLIER))
+    out[0], out[1], out[2], out[3], out[4], out[5] = vote * yy, vote * yx, vote * xx, vote * y1, vote * x1, vote * ones
+    out[6] = vote * (cell_mean(gy * error) + yy * dy + yx * dx + y1 * brightness)
+    out[7] = vote * (cell_mean(gx * error) + yx * dy + xx * dx + x1 * brightness)
+    out[8] = vote * (cell_mean(error) + y1 * dy + x1 * dx + ones * brightness)
+    out[9] = out[10] = out[11] = 0
+
+
+@helper
+def _solve_equations(t: Vector, dy: float, dx: float) -> tuple[float, float, float]:
+    share = f32(1) / lane(t, 5)
+    y1, x1, e1 = lane(t, 3) * share, lane(t, 4) * share, lane(t, 8) * share
+    yy, yx, xx = lane(t, 0) - lane(t, 3) * y1, lane(t, 1) - lane(t, 3) * x1, lane(t, 2) - lane(t, 4) * x1
+    ye, xe = lane(t, 6) - lane(t, 3) * e1, lane(t, 7) - lane(t, 4) * e1
+    inverse, limit = f32(1) / (yy * xx - yx * yx), f32(spec.FLOW_MAX_STEP_PX)
+    dy = clamp((xx * ye - yx * xe) * inverse, dy - limit, dy + limit)
+    dx = clamp((yy * xe - yx * ye) * inverse, dx - limit, dx + limit)
+    return dy, dx, e1 - y1 * dy - x1 * dx
+
+
+@kernel
+def _flow_step(current: Array, previous: Array, flow: Array, terms: Array, out: Array) -> None:
+    height, width = flow.shape[2], flow.shape[3]
+    for row in prange(height):
+        y, ours, theirs, spare = CELL * np.int64(row), plane(current), plane(previous), scratch(36)
+        for x in range(width):
+            dy, dx = flow[0, 0, row, x], flow[0, 1, row, x]
+            seen = moved_cell(theirs, y, CELL * x, dy, dx, spare)
+            p, stride = patch(ours, y - 1, CELL * x - 1, CELL + 2, CELL + 2, spare)
+            _state_equations(p, stride, seen, dy, dx, flow[0, 2, row, x], pointer(terms[row, x]))
+    for row in prange(height):
+        y, stated = np.int64(row), pointer(terms)
+        above, level, below = max(y - 1, 0) * width, y * width, min(y + 1, height - 1) * width
+        left = middle = splat(0, TERMS)
+        for x in range(-2, width):
+            at = clamp(x + 1, 0, width - 1)
+            right = 2 * load(stated, (level + at) * TERMS, TERMS)
+            right = right + load(stated, (above + at) * TERMS, TERMS) + load(stated, (below + at) * TERMS, TERMS)
+            if x >= 0:
+                solved = _solve_equations(left + 2 * middle + right, flow[0, 0, row, x], flow[0, 1, row, x])
+                out[0, 0, row, x], out[0, 1, row, x], out[0, 2, row, x] = solved
+            left, middle = middle, right
+
+
+def flow_step(current: Tensor, previous: Tensor, flow: Tensor) -> Tensor:
+    out = buffer(flow, *flow.shape)
+    _flow_step(current, previous, flow, buffer(flow, *flow.shape[2:], TERMS), out)
+    return out
+
+
+@kernel
+def _chain(flow: Array, motion: Array, warm: Array, links: Array, out: Array) -> None:
+    height, width = flow.shape[2], flow.shape[3]
+    same_shot = warm[0] * f32(motion[0, 8] > spec.CUT_CORRELATION)
+    for y in prange(height):
+        for x in range(width):
+            dy, dx, brightness = flow[0, 0, y, x], flow[0, 1, y, x], flow[0, 2, y, x]
+            row, column = math.floor(y + dy / CELL + 0.5), math.floor(x + dx / CELL + 0.5)
+            valid = same_shot * f32(0 <= row < height and 0 <= column < width)
+            out[0, 0, 0, y, x], out[0, 0, 1, y, x], out[0, 0, 2, y, x], out[0, 0, 3, y, x] = dy, dx, brightness, valid
+            row, column = clamp(row, 0, height - 1), clamp(column, 0, width - 1)
+            for k in range(1, links.shape[1]):
+                out[0, k, 0, y, x] = links[0, k - 1, 0, row, column] + dy
+                out[0, k, 1, y, x] = links[0, k - 1, 1, row, column] + dx
+                out[0, k, 2, y, x] = links[0, k - 1, 2, row, column] + brightness
+                out[0, k, 3, y, x] = links[0, k - 1, 3, row, column] * valid
+
+
+def chain(flow: Tensor, motion: Tensor, warm: Tensor, links: Tensor) -> Tensor:
+    out = buffer(links, *links.shape)
+    _chain(flow, motion, warm, links, out)
+    return out

@@ -1,0 +1,108 @@
+"""Hot loops of `mlp-pnn` and `seq-nn`. `frames` and `motion` are as in `scattered`; frame 0 is the reference."""
+
+import numpy as np
+from numba import njit, prange
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+TABLE_STEPS = 2048  # Entries of a kernel table per squared pixel of distance.
+TABLE_SIZE = TABLE_STEPS // 2 + 1  # No site is further than half a pixel's diagonal from the nearest pixel.
+HALF = np.float32(0.5)
+
+
+@njit(inline="always")
+def _site(phase: int, scale: int) -> float:
+    return (np.float32(phase) + HALF) / np.float32(scale) - HALF
+
+
+@njit(inline="always")
+def _entry(dy: float, dx: float) -> int:
+    return np.uint32((dy * dy + dx * dx) * np.float32(TABLE_STEPS) + HALF)
+
+
+@njit(parallel=True, nogil=True, cache=True, fastmath=True)
+def gather(frames: Floats, motion: Floats, table: Floats, scale: int, closest_only: bool) -> Floats:
+    """Give each output site the mean of every frame's nearest pixel, weighted by `table` at its squared distance.
+
+    With `closest_only`, the pixel of greatest weight is taken alone. Weights must be positive.
+    """
+    count, height, width = frames.shape
+    out = np.zeros((height * scale, width * scale), np.float32)
+    for row in prange(height * scale):
+        y, site_y = np.int64(row) // scale, _site(np.int64(row) % scale, scale)
+        beside = min(max(y + (1 if site_y > 0 else -1), 0), height - 1)
+        total, weights = out[row], np.zeros(width * scale, np.float32)
+        for k in range(count):
+            dy = motion[k, 0, y] + (motion[k, 0, beside] - motion[k, 0, y]) * abs(site_y) + site_y
+            dx = motion[k, 1, y] + (motion[k, 1, beside] - motion[k, 1, y]) * abs(site_y)
+            frame = frames[k]
+            for phase in range(scale):
+                site_x = _site(phase, scale)
+                side = 1 if site_x > 0 else -1
+                for x in range(width):
+                    other = np.uint64(min(max(x + side, 0), width - 1))
+                    v, u = dy[x] + (dy[other] - dy[x]) * abs(site_x), dx[x] + (dx[other] - dx[x]) * abs(site_x) + site_x
+                    i, j = np.uint64(y + int(np.rint(v))), np.uint64(x + int(np.rint(u)))
+                    if i < np.uint64(height) and j < np.uint64(width):  # A negative index has wrapped round.
+                        weight, at = table[_entry(v - np.rint(v), u - np.rint(u))], np.uint64(x * scale + phase)
+                        if not closest_only:
+                            total[at] += weight * frame[i, j]
+                            weights[at] += weight
+                        elif weight > weights[at]:
+                            total[at], weights[at] = weight * frame[i, j], weight
+        total /= weights
+    return out
+
+
+@njit(parallel=True, nogil=True, cache=True, fastmath=True, error_model="numpy")
+def gather_shifted(frames: Floats, shifts: Floats, table: Floats, scale: int) -> Floats:
+    """`gather` for frames that only shift, by (N, 2). Weights then repeat in every pixel, and whole rows are summed."""
+    count, height, width = frames.shape
+    out = np.empty((height * scale, width * scale), np.float32)
+    for row in prange(height * scale):
+        y, site_y = np.int64(row) // scale, _site(np.int64(row) % scale, scale)
+        line, total, changes = out[row], np.empty(width, np.float32), np.empty(width + 1, np.float64)
+        for phase in range(scale):
+            total[:], changes[:] = 0, 0
+            for k in range(count):
+                v, u = shifts[k, 0] + site_y, shifts[k, 1] + _site(phase, scale)
+                i, j = y + int(np.rint(v)), int(np.rint(u))
+                if 0 <= i < height and abs(j) < width:
+                    weight = table[_entry(v - np.rint(v), u - np.rint(u))]
+                    start, stop = max(-j, 0), min(width - j, width)
+                    for x in range(np.uint64(stop - start)):
+                        total[np.uint64(start) + x] += weight * frames[k, i, np.uint64(start + j) + x]
+                    changes[start] += weight
+                    changes[stop] -= weight
+            weights, share = 0.0, np.float32(0)
+            for x in range(width):
+                if changes[x]:  # The sum of weights changes only where a frame begins or ends.
+                    weights += changes[x]
+                    share = np.float32(1 / weights)
+                line[np.uint64(x * scale + phase)] = total[x] * share
+    return out
+
+
+@njit(parallel=True, nogil=True, cache=True, fastmath=True)
+def filter_symmetric(plane: Floats, quadrant: Floats) -> Floats:
+    """Filter by the kernel whose tap at (+-i, +-j) is `quadrant[i, j]`, repeating the edges.
+
+    Rows that share a tap are added first. OpenCV's general filter takes several times as long.
+    """
+    height, width = plane.shape
+    reach = len(quadrant) - 1
+    out = np.zeros_like(plane)
+    for row in prange(height):
+        y = np.int64(row)
+        total, pair = out[y], np.empty(width + 2 * reach, np.float32)
+        for i in range(reach + 1):
+            above, below, middle = plane[max(y - i, 0)], plane[min(y + i, height - 1)], pair[reach:]
+            for x in range(width):
+                middle[x] = above[x] + below[x]
+            pair[:reach], pair[reach + width :] = middle[0], middle[width - 1]
+            for j in range(reach + 1):
+                tap = quadrant[i, j] * (HALF if i == 0 else np.float32(1)) * (HALF if j == 0 else np.float32(1))
+                for x in range(np.uint64(width)):
+                    total[x] += tap * (pair[np.uint64(reach - j) + x] + pair[np.uint64(reach + j) + x])
+    return out

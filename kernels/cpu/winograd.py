@@ -1,0 +1,182 @@
+"""The net's 3x3 layers by Winograd's F(4x4, 3x3) (Lavin and Gray): a quarter of the multiplications, in float32."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from llvmlite import ir
+from numba import prange, types
+from numba.core import cgutils
+from torch import Tensor
+
+from stream_sr.kernels.cpu import simd
+from stream_sr.kernels.cpu.jit import helper, kernel
+from stream_sr.kernels.cpu.simd import NATIVE, Typed, Vector, advance, load, pointer, scratch, splat, store
+from stream_sr.kernels.cpu.tiles import Address, Array
+from stream_sr.kernels.spec import Layer
+from stream_sr.kernels.workspace import buffer
+
+TILES = 12  # Of 4x4 outputs, side by side, per strip: their transforms and products stay in the first-level cache.
+SPAN = 4 * TILES + 2  # The input columns of a strip.
+WEIGHT_TRANSFORM = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]  # Times 24.
+
+
+def prepare_layer(layer: Layer) -> Layer:
+    """Weights become (6, 6, in, out), with `out` padded to whole vectors."""
+    transform = torch.tensor(WEIGHT_TRANSFORM, dtype=torch.float64) / 24
+    weight = (transform @ layer.weight.double() @ transform.T).permute(2, 3, 1, 0).float()
+    return Layer(F.pad(weight, (0, -len(layer.bias) % NATIVE)).contiguous().clone(), layer.bias)
+
+
+@simd.primitive
+def _multiply(_: Any, left: Any, right: Any, out: Any, depth: Any, columns: Any) -> Typed:
+    """(TILES, depth) times (depth, columns), in panels whose sums fill three quarters of the vector registers."""
+    inner, outer = depth.literal_value, columns.literal_value
+    vectors = next(n for n in ((2, 1) if NATIVE == 16 else (3, 2, 1)) if outer // NATIVE % n == 0)
+    rows, lanes = TILES if NATIVE == 16 else TILES // vectors, vectors * NATIVE
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        index = context.get_value_type(types.intp)
+
+        def at(address: Any, row: Any, stride: int, column: Any) -> Any:
+            return builder.gep(address, [builder.add(builder.mul(row, index(stride)), column)])
+
+        zero = ir.Constant(ir.VectorType(simd.FLOAT, lanes), None)
+        with (
+            cgutils.for_range_slice(builder, index(0), index(outer), index(lanes)) as (column, _),
+            cgutils.for_range_slice(builder, index(0), index(TILES), index(rows)) as (top, _),
+        ):
+            sums = [cgutils.alloca_once_value(builder, zero) for _ in range(rows)]
+            with cgutils.for_range(builder, index(inner)) as loop:
+                weights = simd.emit_load(builder, at(arguments[1], loop.index, outer, column), index(0), lanes)
+                values = at(arguments[0], top, inner, loop.index)
+                for row, running in enumerate(sums):
+                    value = simd.emit_splat(builder, builder.load(builder.gep(values, [index(row * inner)])), lanes)
+                    product = builder.fmul(value, weights, flags=("contract",))
+                    builder.store(builder.fadd(builder.load(running), product, flags=("contract",)), running)
+            for row, running in enumerate(sums):
+                simd.emit_store(
+                    builder, at(arguments[2], top, outer, column), index(row * outer), builder.load(running)
+                )
+
+    return types.void(left, right, out, depth, columns), emit
+
+
+@helper
+def _spread(a: Vector, b: Vector, c: Vector, d: Vector, e: Vector, f: Vector, out: Address, stride: int) -> None:
+    """The input transform along one axis."""
+    wide_even, wide_odd, even, odd = e - 4 * c, d - 4 * b, e - c, d - b
+    store(out, 0, 4 * a + (wide_even - c))
+    store(out, stride, wide_even + wide_odd)
+    store(out, 2 * stride, wide_even - wide_odd)
+    store(out, 3 * stride, even + 2 * odd)
+    store(out, 4 * stride, even - 2 * odd)
+    store(out, 5 * stride, (f - d) - 4 * odd)
+
+
+@helper
+def _collect(a: Vector, b: Vector, c: Vector, d: Vector, e: Vector, f: Vector) -> tuple[Vector, ...]:
+    """The output transform along one axis."""
+    even, odd, wide_even, wide_odd = b + c, b - c, d + e, d - e
+    return a + even + wide_even, odd + 2 * wide_odd, even + 4 * wide_even, odd + 8 * wide_odd + f
+
+
+@simd.primitive
+def _load_six(_: Any, address: Any, stride: Any, count: Any) -> Typed:
+    lanes = types.UniTuple(simd.Lanes(count.literal_value), 6)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        offsets = (builder.mul(arguments[1], arguments[1].type(k)) for k in range(6))
+        return context.make_tuple(
+            builder, lanes, [simd.emit_load(builder, arguments[0], at, count.literal_value) for at in offsets]
+        )
+
+    return lanes(address, types.intp, count), emit
+
+
+@helper
+def _row(start: Address, y: int, height: int, stride: int, outside: Address) -> Address:
+    return advance(start, y * stride) if 0 <= y < height else outside
+
+
+@cache
+def _layer_kernel(inputs: int, outputs: int) -> Callable[..., None]:
+    padded = outputs + -outputs % NATIVE
+    in_lanes, out_lanes = (NATIVE if channels % NATIVE == 0 else 8 for channels in (inputs, outputs))
+    in_row, out_row, in_matrix, out_matrix = SPAN * inputs, 4 * TILES * outputs, TILES * inputs, TILES * padded
+    in_rows, out_rows, in_matrices, out_matrices = 6 * in_row, 6 * out_row, 6 * in_matrix, 6 * out_matrix
+
+    @kernel
+    def run(source: Array, weights: Array, bias: Array, floor: float, out: Array) -> None:
+        height, width = source.shape[1], source.shape[2]
+        for band in prange((height + 3) // 4):
+            y = 4 * np.int64(band)
+            rows, tiles, products, sums = (
+                scratch(in_rows),
+                scratch(in_matrices),
+                scratch(out_matrices),
+                scratch(out_rows),
+            )
+            zeros, nowhere = scratch(in_row), scratch(out_row)
+            if y == 0 or y + 5 > height:
+                for at in range(0, in_row, in_lanes):
+                    store(zeros, at, splat(0, in_lanes))
+            for x in range(0, width, 4 * TILES):
+                # Down the columns, for all channels of the strip at once.
+                start, stride = advance(pointer(source), (x - 1) * inputs), width * inputs
+                r0, r1 = _row(start, y - 1, height, stride, zeros), _row(start, y, height, stride, zeros)
+                r2, r3 = _row(start, y + 1, height, stride, zeros), _row(start, y + 2, height, stride, zeros)
+                r4, r5 = _row(start, y + 3, height, stride, zeros), _row(start, y + 4, height, stride, zeros)
+                begin, end = (x == 0) * inputs, min(SPAN, width + 1 - x) * inputs
+                for at in range(0, in_row, in_lanes):
+                    if begin <= at < end:
+                        a, b, c = load(r0, at, in_lanes), load(r1, at, in_lanes), load(r2, at, in_lanes)
+                        d, e, f = load(r3, at, in_lanes), load(r4, at, in_lanes), load(r5, at, in_lanes)
+                    else:
+                        a = b = c = d = e = f = splat(0, in_lanes)
+                    _spread(a, b, c, d, e, f, advance(rows, at), in_row)
+
+                for i in range(6):
+                    for tile in range(TILES):
+                        for k in range(0, inputs, in_lanes):
+                            a, b, c, d, e, f = _load_six(
+                                advance(rows, i * in_row + 4 * tile * inputs + k), inputs, in_lanes
+                            )
+                            _spread(a, b, c, d, e, f, advance(tiles, tile * inputs + k), in_matrix)
+                    for j in range(6):
+                        matrix = advance(pointer(weights), (6 * i + j) * inputs * padded)
+                        _multiply(
+                            advance(tiles, j * in_matrix), matrix, advance(products, j * out_matrix), inputs, padded
+                        )
+                    for tile in range(TILES):
+                        for k in range(0, outputs, out_lanes):
+                            four = _collect(*_load_six(advance(products, tile * padded + k), out_matrix, out_lanes))
+                            for j in range(4):
+                                store(sums, i * out_row + (4 * tile + j) * outputs + k, four[j])
+
+                start, stride = advance(pointer(out), x * outputs), width * outputs
+                r0, r1 = _row(start, y, height, stride, nowhere), _row(start, y + 1, height, stride, nowhere)
+                r2, r3 = _row(start, y + 2, height, stride, nowhere), _row(start, y + 3, height, stride, nowhere)
+                for column in range(min(4 * TILES, width - x)):
+                    for k in range(0, outputs, out_lanes):
+                        at, offset = column * outputs + k, load(pointer(bias), k, out_lanes)
+                        four = _collect(*_load_six(advance(sums, at), out_row, out_lanes))
+                        store(r0, at, max(four[0] + offset, floor))
+                        store(r1, at, max(four[1] + offset, floor))
+                        store(r2, at, max(four[2] + offset, floor))
+                        store(r3, at, max(four[3] + offset, floor))
+
+    return run
+
+
+def run_net(features: Tensor, layers: list[Layer]) -> Tensor:
+    _, height, width, _ = features.shape
+    rooms = buffer(features, 2, height * width * max(len(layer.bias) for layer in layers))
+    for index, layer in enumerate(layers):
+        out = rooms[index % 2, : height * width * len(layer.bias)].view(1, height, width, -1)
+        _layer_kernel(features.shape[3], len(layer.bias))(features, *layer, -1e30 if layer is layers[-1] else 0.0, out)
+        features = out
+    return features
