@@ -29,6 +29,8 @@ TOLERANCES = {
     "compose": 2e-4,
     "sharpen": 1e-4,
     "pack": 0,
+    "unpack": 1e-6,
+    "split_luma": 1e-6,
 }
 OUTLIER_SHARE = 0.002  # Rounding can tip the choice of a flow candidate, a nearest pixel, a table entry or a level.
 
@@ -84,6 +86,12 @@ def make_cases(
         "run_net": [(features, net.layers())],
         "compose": [(base, features, r.run_net(features, net.layers()).contiguous())],
         "sharpen": [(r.enlarge(ours, taps), filters.profile_ratio(0.8).to(device), scale)],
+        "unpack": [
+            ((raw[:1].expand(3, -1, -1).permute(1, 2, 0) * 255).byte().contiguous().permute(2, 0, 1), 255),
+            ((ours * 1023).to(torch.uint16)[..., : max(1, width - 3)], 1023),
+            (ours * 2 - 0.5, 1),
+        ],
+        "split_luma": [(colours, (0.299, 0.587, 0.114))],
         "pack": [
             (base, None, 255, base.new_empty(1, large[0], large[1] + 5, dtype=torch.uint8)[..., :-5]),
             (base, None, 1023, base.new_empty(1, *large, dtype=torch.uint16)),
@@ -99,6 +107,8 @@ def bind(backend: Backend, name: str, arguments: tuple) -> Callable[[], Tensor]:
     def own(value: Any) -> Any:
         if isinstance(value, list):
             return [backend.prepare_layer(Layer(*layer)) for layer in value]
+        if name == "split_luma" and isinstance(value, Tensor):
+            return value.clone()
         in_blocks = name in ("run_net", "compose") and value.ndim == 4
         return value.to(getattr(backend, "NET_DTYPE", torch.float32)) if in_blocks else value
 

@@ -10,7 +10,7 @@ from stream_sr.frames import Layout
 from stream_sr.kernels import spec
 from stream_sr.kernels.filters import interpolation_taps
 from stream_sr.kernels.reference.geometry import extend, spread
-from stream_sr.kernels.workspace import Workspace, buffer
+from stream_sr.kernels.workspace import Workspace
 from stream_sr.methods import Method
 from stream_sr.settings import Settings
 
@@ -38,10 +38,10 @@ class Pipeline:
         k, peak = self._kernels, self._layout.peak
         self._stopwatch.start()
         with self._workspace.round():
-            first, *others = (self._unpack(plane) for plane in inputs)
-            luma = first[0] if len(first) == 1 else self._split_luma(first)
+            first, *others = (k.unpack(plane, peak) for plane in inputs)
+            luma = first if len(first) == 1 else k.split_luma(first, self._luma_weights)
             self._stopwatch.mark("input")
-            large = self._method(luma)[None]
+            large = self._method(luma[0])[None]
             if len(first) == 1:
                 k.pack(large, None, peak, outputs[0])
             else:
@@ -49,20 +49,6 @@ class Pipeline:
             for plane, taps, out in zip(others, self._taps[1:], outputs[1:], strict=True):
                 k.pack(self._colour(plane, taps), None, peak, out)
         self._stopwatch.mark("output")
-
-    def _unpack(self, plane: Tensor) -> Tensor:
-        values = buffer(plane, *plane.shape).copy_(plane)
-        if plane.is_floating_point():
-            return values.nan_to_num_().clamp_(0, 1)
-        return values.mul_(1 / self._layout.peak)
-
-    def _split_luma(self, colours: Tensor) -> Tensor:
-        """Take the luma out of three colours, which leaves their differences from it."""
-        first, second, third = self._luma_weights
-        luma = torch.mul(colours[0], first, out=buffer(colours, *colours.shape[1:]))
-        luma.add_(colours[1], alpha=second).add_(colours[2], alpha=third)
-        colours.sub_(luma)
-        return luma
 
     def _colour(self, planes: Tensor, taps: Tensor) -> Tensor:
         return self._kernels.enlarge(self._denoised(planes) if self._denoise_colour else planes, taps)

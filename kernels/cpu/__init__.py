@@ -5,13 +5,14 @@ from stream_sr.kernels.cpu.ecc import ecc_step, rigid_flow
 from stream_sr.kernels.cpu.flow import chain, flow_step, inherit_flow, pyramid_level
 from stream_sr.kernels.cpu.fuse import fuse
 from stream_sr.kernels.cpu.noise import estimate_noise
-from stream_sr.kernels.cpu.planes import enlarge, pack
+from stream_sr.kernels.cpu.planes import copy, enlarge, pack, split_luma, unpack
 from stream_sr.kernels.cpu.sharpen import sharpen
 from stream_sr.kernels.cpu.winograd import prepare_layer, run_net
 
 __all__ = [
     "chain",
     "compose",
+    "copy",
     "ecc_step",
     "enlarge",
     "estimate_noise",
@@ -24,4 +25,6 @@ __all__ = [
     "rigid_flow",
     "run_net",
     "sharpen",
+    "split_luma",
+    "unpack",
 ]

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from numba import prange
 from torch import Tensor
 
 from stream_sr.kernels.cpu.jit import kernel
 from stream_sr.kernels.cpu.simd import load, load_tile, order, permute, pointer, sqrt, store_tile
 from stream_sr.kernels.cpu.tiles import Array
+from stream_sr.kernels.cpu.turns import Turns, share
 from stream_sr.kernels.spec import BLOCK, CUES, FEATURE_GAIN
 from stream_sr.kernels.workspace import buffer
 
@@ -22,10 +22,9 @@ def _compose_kernel(scale: int) -> Callable[..., None]:
     last_gates, window_gates = order(pixel), order(pixel + 4)
 
     @kernel
-    def run(base: Array, features: Array, verdict: Array, out: Array) -> None:
+    def run(turns: Turns, base: Array, features: Array, verdict: Array, out: Array) -> None:
         width, channels, verdicts, stride = features.shape[2], features.shape[3], verdict.shape[3], base.shape[2]
-        for row in prange(features.shape[1]):
-            y = np.int64(row)
+        for y in share(turns, features.shape[1], 4):
             for x in range(width):
                 said, detail = (y * width + x) * verdicts, (y * width + x) * channels + CUES + 4
                 logits = load(pointer(verdict), said, 8)

@@ -3,13 +3,13 @@
 import math
 
 import numpy as np
-from numba import prange
 from torch import Tensor
 
 from stream_sr.kernels import spec
-from stream_sr.kernels.cpu.jit import helper, kernel
+from stream_sr.kernels.cpu.jit import helper, kernel, serial
 from stream_sr.kernels.cpu.simd import load, pointer, scratch, store
 from stream_sr.kernels.cpu.tiles import Address, Array, patch, plane, split
+from stream_sr.kernels.cpu.turns import Turns, share
 from stream_sr.kernels.spec import CELL, MOTION_SIZE, Grid
 from stream_sr.kernels.workspace import buffer
 
@@ -23,8 +23,8 @@ def _displacement(m: Address, v: float, u: float, step: float) -> tuple[float, f
     return (m[0] + m[2] * v + m[3] * u - tilt * v) * unit, (m[1] + m[4] * v + m[5] * u - tilt * u) * unit
 
 
-@helper
-def _update(grams: Array, motion: Address, step: float, free: int, out: Address) -> None:
+@serial
+def _update(grams: Array, motion: Array, step: float, free: int, out: Array) -> None:
     gram, system = np.zeros((11, 11)), np.zeros((10, 10))
     for band in range(BANDS):
         for i in range(11):
@@ -49,18 +49,10 @@ def _update(grams: Array, motion: Address, step: float, free: int, out: Address)
 
 
 @kernel
-def _ecc_step(
-    current: Array,
-    previous: Array,
-    motion: Array,
-    top: float,
-    left: float,
-    step: float,
-    free: int,
-    grams: Array,
-    out: Array,
+def _gram(
+    turns: Turns, current: Array, previous: Array, motion: Array, top: float, left: float, step: float, grams: Array
 ) -> None:
-    for band in prange(BANDS):
+    for band in share(turns, BANDS, 1):
         ours, theirs, gram = plane(current), plane(previous), pointer(grams[band])
         _, height, width = ours
         spare, basis = scratch(16), scratch(16)
@@ -68,7 +60,7 @@ def _ecc_step(
             basis[i] = 0
         for i in range(11 * 16):
             gram[i] = 0
-        for y in range(np.int64(band) * height // BANDS, (np.int64(band) + 1) * height // BANDS):
+        for y in range(band * height // BANDS, (band + 1) * height // BANDS):
             for x in range(width):
                 v, u = top + step * y, left + step * x
                 dy, dx = _displacement(pointer(motion), v, u, step)
@@ -86,18 +78,18 @@ def _ecc_step(
                 columns = load(basis, 0, 16)
                 for i in range(11):
                     store(gram, 16 * i, load(gram, 16 * i, 16) + basis[i] * columns)
-    _update(grams, pointer(motion), step, free, pointer(out))
 
 
 def ecc_step(current: Tensor, previous: Tensor, motion: Tensor, grid: Grid, free: int) -> Tensor:
-    out = buffer(motion, 1, MOTION_SIZE)
-    _ecc_step(current, previous, motion, *grid, free, buffer(motion, BANDS, 11, 16), out)
+    grams, out = buffer(motion, BANDS, 11, 16), buffer(motion, 1, MOTION_SIZE)
+    _gram(current, previous, motion, *grid, grams)
+    _update(grams, motion[0], grid.step, free, out[0])
     return out
 
 
 @kernel
-def _rigid_flow(motion: Array, top: float, left: float, step: float, out: Array) -> None:
-    for y in prange(out.shape[2]):
+def _rigid_flow(turns: Turns, motion: Array, top: float, left: float, step: float, out: Array) -> None:
+    for y in share(turns, out.shape[2], 8):
         for x in range(out.shape[3]):
             v, u = top + step * (CELL * y + (CELL - 1) / 2), left + step * (CELL * x + (CELL - 1) / 2)
             out[0, 0, y, x], out[0, 1, y, x] = _displacement(pointer(motion), v, u, step)

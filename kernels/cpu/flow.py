@@ -3,12 +3,11 @@
 import math
 
 import numpy as np
-from numba import prange
 from torch import Tensor
 
 from stream_sr.kernels import spec
 from stream_sr.kernels.cpu.jit import helper, kernel
-from stream_sr.kernels.cpu.simd import Vector, lane, load, order, permute, pointer, scratch, splat, total
+from stream_sr.kernels.cpu.simd import Vector, advance, lane, load, order, permute, pointer, scratch, splat, total
 from stream_sr.kernels.cpu.tiles import (
     Address,
     Array,
@@ -21,6 +20,7 @@ from stream_sr.kernels.cpu.tiles import (
     plane,
     store_some,
 )
+from stream_sr.kernels.cpu.turns import Turns, share
 from stream_sr.kernels.spec import CELL
 from stream_sr.kernels.workspace import buffer
 
@@ -39,10 +39,10 @@ def _down_1331(p: Address, x: int, stride: int) -> Vector:
 
 
 @kernel
-def _pyramid_level(image: Array, halve: bool, out: Array) -> None:
+def _pyramid_level(turns: Turns, image: Array, halve: bool, out: Array) -> None:
     width = out.shape[2]
-    for row in prange(out.shape[1]):
-        y, source, spare = np.int64(row), plane(image), scratch(4 * 34)
+    for y in share(turns, out.shape[1], 16):
+        source, spare = plane(image), scratch(4 * 34)
         for x in range(0, width, 16):
             if halve:
                 p, stride = patch(source, 2 * y - 1, 2 * x - 1, 4, 34, spare)
@@ -61,10 +61,10 @@ def pyramid_level(image: Tensor, halve: bool) -> Tensor:
 
 
 @kernel
-def _inherit_flow(current: Array, previous: Array, coarse: Array, out: Array) -> None:
+def _inherit_flow(turns: Turns, current: Array, previous: Array, coarse: Array, out: Array) -> None:
     reach = spec.FLOW_NEIGHBOUR_CELLS
-    for row in prange(out.shape[2]):
-        y, ours, theirs, spare = np.int64(row), plane(current), plane(previous), scratch(25)
+    for y in share(turns, out.shape[2], 2):
+        ours, theirs, spare = plane(current), plane(previous), scratch(25)
         parents, height, width = plane(coarse)
         size = height * width
         for x in range(out.shape[3]):
@@ -87,7 +87,7 @@ def _inherit_flow(current: Array, previous: Array, coarse: Array, out: Array) ->
                 best_y = dy if better else best_y
                 best_x = dx if better else best_x
                 best_brightness = brightness if better else best_brightness
-            out[0, 0, row, x], out[0, 1, row, x], out[0, 2, row, x] = best_y, best_x, best_brightness
+            out[0, 0, y, x], out[0, 1, y, x], out[0, 2, y, x] = best_y, best_x, best_brightness
 
 
 def inherit_flow(current: Tensor, previous: Tensor, coarse: Tensor) -> Tensor:
@@ -116,8 +116,8 @@ def _state_equations(
 
 @helper
 def _solve_equations(t: Vector, dy: float, dx: float) -> tuple[float, float, float]:
-    share = f32(1) / lane(t, 5)
-    y1, x1, e1 = lane(t, 3) * share, lane(t, 4) * share, lane(t, 8) * share
+    inverse = f32(1) / lane(t, 5)
+    y1, x1, e1 = lane(t, 3) * inverse, lane(t, 4) * inverse, lane(t, 8) * inverse
     yy, yx, xx = lane(t, 0) - lane(t, 3) * y1, lane(t, 1) - lane(t, 3) * x1, lane(t, 2) - lane(t, 4) * x1
     ye, xe = lane(t, 6) - lane(t, 3) * e1, lane(t, 7) - lane(t, 4) * e1
     inverse, limit = f32(1) / (yy * xx - yx * yx), f32(spec.FLOW_MAX_STEP_PX)
@@ -127,17 +127,24 @@ def _solve_equations(t: Vector, dy: float, dx: float) -> tuple[float, float, flo
 
 
 @kernel
-def _flow_step(current: Array, previous: Array, flow: Array, terms: Array, out: Array) -> None:
+def _state_all(turns: Turns, current: Array, previous: Array, flow: Array, terms: Array) -> None:
     height, width = flow.shape[2], flow.shape[3]
-    for row in prange(height):
-        y, ours, theirs, spare = CELL * np.int64(row), plane(current), plane(previous), scratch(36)
+    for row in share(turns, height, 4):
+        y, ours, theirs, spare = CELL * row, plane(current), plane(previous), scratch(36)
         for x in range(width):
             dy, dx = flow[0, 0, row, x], flow[0, 1, row, x]
             seen = moved_cell(theirs, y, CELL * x, dy, dx, spare)
             p, stride = patch(ours, y - 1, CELL * x - 1, CELL + 2, CELL + 2, spare)
-            _state_equations(p, stride, seen, dy, dx, flow[0, 2, row, x], pointer(terms[row, x]))
-    for row in prange(height):
-        y, stated = np.int64(row), pointer(terms)
+            _state_equations(
+                p, stride, seen, dy, dx, flow[0, 2, row, x], advance(pointer(terms), (row * width + x) * TERMS)
+            )
+
+
+@kernel
+def _solve_all(turns: Turns, terms: Array, flow: Array, out: Array) -> None:
+    height, width = flow.shape[2], flow.shape[3]
+    for y in share(turns, height, 8):
+        stated = pointer(terms)
         above, level, below = max(y - 1, 0) * width, y * width, min(y + 1, height - 1) * width
         left = middle = splat(0, TERMS)
         for x in range(-2, width):
@@ -145,22 +152,23 @@ def _flow_step(current: Array, previous: Array, flow: Array, terms: Array, out: 
             right = 2 * load(stated, (level + at) * TERMS, TERMS)
             right = right + load(stated, (above + at) * TERMS, TERMS) + load(stated, (below + at) * TERMS, TERMS)
             if x >= 0:
-                solved = _solve_equations(left + 2 * middle + right, flow[0, 0, row, x], flow[0, 1, row, x])
-                out[0, 0, row, x], out[0, 1, row, x], out[0, 2, row, x] = solved
+                solved = _solve_equations(left + 2 * middle + right, flow[0, 0, y, x], flow[0, 1, y, x])
+                out[0, 0, y, x], out[0, 1, y, x], out[0, 2, y, x] = solved
             left, middle = middle, right
 
 
 def flow_step(current: Tensor, previous: Tensor, flow: Tensor) -> Tensor:
-    out = buffer(flow, *flow.shape)
-    _flow_step(current, previous, flow, buffer(flow, *flow.shape[2:], TERMS), out)
+    terms, out = buffer(flow, *flow.shape[2:], TERMS), buffer(flow, *flow.shape)
+    _state_all(current, previous, flow, terms)
+    _solve_all(terms, flow, out)
     return out
 
 
 @kernel
-def _chain(flow: Array, motion: Array, warm: Array, links: Array, out: Array) -> None:
+def _chain(turns: Turns, flow: Array, motion: Array, warm: Array, links: Array, out: Array) -> None:
     height, width = flow.shape[2], flow.shape[3]
     same_shot = warm[0] * f32(motion[0, 8] > spec.CUT_CORRELATION)
-    for y in prange(height):
+    for y in share(turns, height, 8):
         for x in range(width):
             dy, dx, brightness = flow[0, 0, y, x], flow[0, 1, y, x], flow[0, 2, y, x]
             row, column = math.floor(y + dy / CELL + 0.5), math.floor(x + dx / CELL + 0.5)

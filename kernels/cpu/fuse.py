@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from numba import prange
 from torch import Tensor
 
 from stream_sr.kernels import spec
@@ -25,6 +24,7 @@ from stream_sr.kernels.cpu.simd import (
     store_tile,
 )
 from stream_sr.kernels.cpu.tiles import Address, Array, Plane, bilinear_cell, cell, cell_mean, f32, patch, plane, split
+from stream_sr.kernels.cpu.turns import Turns, share
 from stream_sr.kernels.spec import BLOCK, CELL, CUES, FEATURE_GAIN, FusionWeights
 from stream_sr.kernels.workspace import buffer
 
@@ -96,13 +96,12 @@ def _fuse_kernel(scale: int, windowed: bool) -> Callable[..., None]:
 
     @kernel
     def run(
-        current: Array, base: Array, window: Array, last: Array, links: Array, noise: Array, table: Array,
+        turns: Turns, current: Array, base: Array, window: Array, last: Array, links: Array, noise: Array, table: Array,
         visibility: Array, age: Array, out: Array,
     ) -> None:  # fmt: skip
         height, width = current.shape[1], current.shape[2]
         row_stride, link_size = out.shape[2] * channels, links.shape[3] * links.shape[4]
-        for row in prange(height // CELL):
-            y = np.int64(row)
+        for y in share(turns, height // CELL, 1):
             spare, rows, carried = scratch(patch_room), scratch(rows_room), scratch(sites)
             totals, weight_sums = scratch(sites), scratch(sites)
             for x in range(width // CELL):
@@ -181,12 +180,12 @@ def _fuse_kernel(scale: int, windowed: bool) -> Callable[..., None]:
                         nearest = cell(p, next_row * stride + next_column, stride) + brightness
                         store(totals, k * PIXELS, load(totals, k * PIXELS, PIXELS) + weight * nearest)
                         store(weight_sums, k * PIXELS, load(weight_sums, k * PIXELS, PIXELS) + weight)
-                share = splat(1, PIXELS)
+                earlier = splat(1, PIXELS)
                 for k in range(phases):
                     own = 1 / load(weight_sums, k * PIXELS, PIXELS)
                     store(totals, k * PIXELS, load(totals, k * PIXELS, PIXELS) * own)
-                    share = share - own * (1 / phases)
-                _store_block_means(advance(features, 2), row_stride, channels, share)
+                    earlier = earlier - own * (1 / phases)
+                _store_block_means(advance(features, 2), row_stride, channels, earlier)
                 fused, at = load(totals, 0, sites), CUES + 4 + block_sites
                 enlarged = load_tile(pointer(base), side * (y * width * scale + x), width * scale, side, side)
                 half = (permute(fused, phase_upper) - permute(enlarged, upper)) * FEATURE_GAIN

@@ -1,32 +1,80 @@
-"""How the CPU kernels are compiled and called."""
+"""How the CPU kernels are compiled, and run on several threads."""
 
+import os
+import time
 from collections.abc import Callable
-from threading import Lock
+from contextlib import suppress
+from functools import cache
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any
 
+import torch
 from numba import njit
 from torch import Tensor
 
-_OPTIONS = {"fastmath": True, "error_model": "numpy", "nogil": True}
-_cores = Lock()  # A kernel uses every core, and numba's fallback thread pool aborts if two threads enter it.
+from stream_sr.kernels.cpu.turns import Turns, busy_threads, new_turns
+
+MAX_THREADS = 16  # Each takes the interpreter's lock for a moment as it starts.
+VALUES_PER_THREAD = 40_000  # With less to do, waking a thread takes as long as the work.
+SPINS = 400_000  # Some 0.2 ms: longer than one chunk of rows, and far shorter than a time slice.
+_OPTIONS = {"fastmath": True, "error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
 
 
 def helper(function: Callable[..., Any]) -> Any:
     """Part of a kernel, compiled into it."""
-    return njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def serial(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel for one thread, cached on disk, that is called with tensors and sees them as contiguous arrays."""
+    compiled = njit(cache=True, **_OPTIONS)(function)
+    return lambda *arguments: compiled(*_arrays(arguments))
 
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
-    """A threaded kernel, cached on disk, that is called with tensors and sees them as contiguous arrays."""
-    # Only `prange` is threaded: numba's analysis of array expressions would double the time to compile.
-    only_loops = dict.fromkeys(
-        ("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"), False
-    )
-    compiled = njit(parallel=only_loops, cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    """The same on several threads. The function's first argument is for `turns.share`; callers leave it out."""
+    compiled = njit(cache=True, **_OPTIONS)(function)
 
     def call(*arguments: Any) -> None:
-        arrays = [value.contiguous().numpy() if isinstance(value, Tensor) else value for value in arguments]
-        with _cores:
-            compiled(*arrays)
+        values = max(value.numel() for value in arguments if isinstance(value, Tensor))
+        arrays = [new_turns(), *_arrays(arguments)]
+        for index in range(min(torch.get_num_threads() - 1, MAX_THREADS - 1, values // VALUES_PER_THREAD)):
+            _worker(index).put((compiled, arrays))
+        compiled(*arrays)
+        while not _finished(arrays[0]):
+            time.sleep(5e-5)
 
     return call
+
+
+def _arrays(arguments: tuple[Any, ...]) -> list[Any]:
+    return [value.contiguous().numpy() if isinstance(value, Tensor) else value for value in arguments]
+
+
+@njit(cache=True, **_OPTIONS)
+def _finished(turns: Turns) -> bool:
+    spins = 0
+    while busy_threads(turns) and spins < SPINS:
+        spins += 1
+    return spins < SPINS
+
+
+@cache
+def _worker(index: int) -> SimpleQueue[tuple[Any, list[Any]]]:
+    jobs: SimpleQueue[tuple[Any, list[Any]]] = SimpleQueue()
+
+    def work(compiled: Any, arrays: list[Any]) -> None:
+        with suppress(Exception):  # Only compiling can fail, and the caller's own call then raises the same error.
+            compiled(*arrays)
+
+    def serve() -> None:
+        while True:
+            work(*jobs.get())
+
+    Thread(target=serve, name=f"stream-sr kernels {index}", daemon=True).start()
+    return jobs
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_worker.cache_clear)

@@ -2,14 +2,13 @@
 
 import math
 
-import numpy as np
-from numba import prange
 from torch import Tensor
 
 from stream_sr.kernels import spec
 from stream_sr.kernels.cpu.jit import helper, kernel
 from stream_sr.kernels.cpu.simd import Vector, load, scratch, splat, total
 from stream_sr.kernels.cpu.tiles import Address, Array, clamp, patch, plane
+from stream_sr.kernels.cpu.turns import Turns, share
 from stream_sr.kernels.spec import NOISE_PATCH, NOISE_REGION
 from stream_sr.kernels.workspace import buffer
 
@@ -23,9 +22,9 @@ def _bend(p: Address, at: int) -> Vector:
 
 
 @kernel
-def _estimate_noise(image: Array, out: Array) -> None:
-    for row in prange(out.shape[1]):
-        top, source, spare = np.int64(row) * NOISE_REGION, plane(image), scratch(PATCH_ROOM)
+def _estimate_noise(turns: Turns, image: Array, out: Array) -> None:
+    for row in share(turns, out.shape[1], 1):
+        top, source, spare = row * NOISE_REGION, plane(image), scratch(PATCH_ROOM)
         for column in range(out.shape[2]):
             counted = inverse = 1e-4 * (NOISE_REGION // NOISE_PATCH) ** 2
             for y in range(top, top + NOISE_REGION, NOISE_PATCH):

@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable
 from functools import cache
 
-import numpy as np
-from numba import prange
 from torch import Tensor
 
 from stream_sr.kernels import spec
 from stream_sr.kernels.cpu.jit import helper, kernel
 from stream_sr.kernels.cpu.simd import NATIVE, Vector, absolute, advance, load, pointer, scratch, splat, sqrt, store
 from stream_sr.kernels.cpu.tiles import Address, Array, Plane, clamp, f32, patch, plane
+from stream_sr.kernels.cpu.turns import Turns, share
 from stream_sr.kernels.spec import PROFILE_REACH
 from stream_sr.kernels.workspace import buffer
 
@@ -55,9 +54,9 @@ def _row_of_changes(picture: Plane, y: int, down: bool, ratio: Address, spare: A
 @cache
 def _sharpen_kernel(scale: int) -> Callable[..., None]:
     @kernel
-    def run(picture: Array, profile: Array, lines: Array, excess: Array, out: Array) -> None:
+    def run(turns: Turns, picture: Array, profile: Array, lines: Array, excess: Array, out: Array) -> None:
         rows, width, room = excess.shape[0], excess.shape[1], lines.shape[2]
-        for band in prange(lines.shape[0]):
+        for band in share(turns, lines.shape[0], 1):
             source, ratio, spare = plane(picture), pointer(profile), scratch(PATCH_ROOM)
             above = pointer(lines[band])
             below, across, sums, seen = (
@@ -66,7 +65,7 @@ def _sharpen_kernel(scale: int) -> Callable[..., None]:
                 advance(above, 3 * room),
                 advance(above, 4 * room),
             )
-            top, across[0] = np.int64(band) * BAND_ROWS, 0
+            top, across[0] = band * BAND_ROWS, 0
             _row_of_changes(source, top * scale - 1, True, ratio, spare, above)
             for row in range(top, min(top + BAND_ROWS, rows)):
                 for x in range(width):
@@ -92,19 +91,27 @@ def _sharpen_kernel(scale: int) -> Callable[..., None]:
                     for k in range(scale):
                         site = f32((k + 0.5) / scale - 0.5)
                         stretched[scale * x + k] = seen[x + 1] + abs(site) * (seen[x + 2 * (site > 0)] - seen[x + 1])
-        for line in prange(rows * scale):
-            row, site = np.int64(line) // scale, f32((line % scale + 0.5) / scale - 0.5)
-            near = advance(pointer(excess), row * width)
-            far = advance(pointer(excess), clamp(row + (1 if site > 0 else -1), 0, rows - 1) * width)
-            new = advance(pointer(out), np.int64(line) * width)
-            for x in range(width):
-                new[x] -= near[x] + abs(site) * (far[x] - near[x])
 
     return run
 
 
+@kernel
+def _take_out(turns: Turns, excess: Array, out: Array) -> None:
+    rows, width = excess.shape
+    scale = out.shape[1] // rows
+    for y in share(turns, rows * scale, 16):
+        row, site = y // scale, f32((y % scale + 0.5) / scale - 0.5)
+        near = advance(pointer(excess), row * width)
+        far = advance(pointer(excess), clamp(row + (1 if site > 0 else -1), 0, rows - 1) * width)
+        new = advance(pointer(out), y * width)
+        for x in range(width):
+            new[x] -= near[x] + abs(site) * (far[x] - near[x])
+
+
 def sharpen(picture: Tensor, profile: Tensor, scale: int) -> Tensor:
     rows, width = picture.shape[1] // scale, picture.shape[2]
-    lines, out = buffer(picture, -(-rows // BAND_ROWS), 5, width + 2 * NATIVE), buffer(picture, *picture.shape)
-    _sharpen_kernel(scale)(picture, profile, lines, buffer(picture, rows, width), out)
+    lines = buffer(picture, -(-rows // BAND_ROWS), 5, width + 2 * NATIVE)
+    excess, out = buffer(picture, rows, width), buffer(picture, *picture.shape)
+    _sharpen_kernel(scale)(picture, profile, lines, excess, out)
+    _take_out(excess, out)
     return out

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from llvmlite import ir
-from numba import prange, types
+from numba import types
 from numba.core import cgutils
 from torch import Tensor
 
@@ -16,6 +15,7 @@ from stream_sr.kernels.cpu import simd
 from stream_sr.kernels.cpu.jit import helper, kernel
 from stream_sr.kernels.cpu.simd import NATIVE, Typed, Vector, advance, load, pointer, scratch, splat, store
 from stream_sr.kernels.cpu.tiles import Address, Array
+from stream_sr.kernels.cpu.turns import Turns, share
 from stream_sr.kernels.spec import Layer
 from stream_sr.kernels.workspace import buffer
 
@@ -110,10 +110,10 @@ def _layer_kernel(inputs: int, outputs: int) -> Callable[..., None]:
     in_rows, out_rows, in_matrices, out_matrices = 6 * in_row, 6 * out_row, 6 * in_matrix, 6 * out_matrix
 
     @kernel
-    def run(source: Array, weights: Array, bias: Array, floor: float, out: Array) -> None:
+    def run(turns: Turns, source: Array, weights: Array, bias: Array, floor: float, out: Array) -> None:
         height, width = source.shape[1], source.shape[2]
-        for band in prange((height + 3) // 4):
-            y = 4 * np.int64(band)
+        for band in share(turns, (height + 3) // 4, 1):
+            y = 4 * band
             rows, tiles, products, sums = (
                 scratch(in_rows),
                 scratch(in_matrices),

@@ -1,7 +1,7 @@
 """The definition of every operation, in plain differentiable torch that runs on any device."""
 
 from stream_sr.kernels.reference.fuse import estimate_noise, fuse
-from stream_sr.kernels.reference.planes import enlarge, pack
+from stream_sr.kernels.reference.planes import copy, enlarge, pack, split_luma, unpack
 from stream_sr.kernels.reference.register import chain, ecc_step, flow_step, inherit_flow, pyramid_level, rigid_flow
 from stream_sr.kernels.reference.restore import compose, prepare_layer, run_net
 from stream_sr.kernels.reference.sharpen import sharpen
@@ -9,6 +9,7 @@ from stream_sr.kernels.reference.sharpen import sharpen
 __all__ = [
     "chain",
     "compose",
+    "copy",
     "ecc_step",
     "enlarge",
     "estimate_noise",
@@ -21,4 +22,6 @@ __all__ = [
     "rigid_flow",
     "run_net",
     "sharpen",
+    "split_luma",
+    "unpack",
 ]

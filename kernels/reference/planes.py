@@ -22,3 +22,19 @@ def pack(planes: Tensor, luma: Tensor | None, peak: int, out: Tensor) -> Tensor:
     _, height, width = out.shape
     values = (planes[:, :height, :width] + (0 if luma is None else luma[:, :height, :width])).clamp(0, 1)
     return out.copy_(values if out.is_floating_point() else torch.floor(values * peak + 0.5))
+
+
+def unpack(stored: Tensor, peak: int) -> Tensor:
+    """Stored samples (N, H, W) of 0..peak as float32 in 0..1. NaN becomes 0, so that it cannot poison the history."""
+    return (stored.float() * (1 / peak)).nan_to_num(0).clamp(0, 1).contiguous()
+
+
+def split_luma(colours: Tensor, weights: tuple[float, float, float]) -> Tensor:
+    """Take the luma (1, H, W) out of three colours, in place, which leaves their differences from it."""
+    luma = colours[:1] * weights[0] + colours[1:2] * weights[1] + colours[2:] * weights[2]
+    colours.sub_(luma)
+    return luma
+
+
+def copy(source: Tensor, out: Tensor) -> Tensor:
+    return out.copy_(source)

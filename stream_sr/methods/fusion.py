@@ -88,15 +88,14 @@ class Fusion:
             )
         return self._history
 
-    @staticmethod
-    def _remember(past: History, current: Tensor, pyramid: list[Tensor], links: Tensor, picture: Tensor) -> None:
+    def _remember(self, past: History, current: Tensor, pyramid: list[Tensor], links: Tensor, picture: Tensor) -> None:
         frames = [current, *past.window.unbind(1)]
         kept = [*zip(frames[:0:-1], frames[-2::-1], strict=True), *zip(past.pyramid, pyramid, strict=True)]
         for older, newer in (*kept, (past.links, links)):
-            older.copy_(newer)
+            self.kernels.copy(newer, older)
         past.warm.fill_(1)
         # In a workspace `picture` is the same buffer every time, and copying a tensor onto itself is free.
-        past.last = picture if past.last is None else past.last.copy_(picture)
+        past.last = picture if past.last is None else self.kernels.copy(picture, past.last)
 
 
 create = Fusion
