@@ -1,8 +1,11 @@
 """Hot loops of `mlp-pnn` and `seq-nn`. `frames` and `motion` are as in `scattered`; frame 0 is the reference."""
 
 import numpy as np
-from numba import njit, prange
 from numpy.typing import NDArray
+from torch import from_numpy
+
+from stream_sr.kernels.cpu.jit import helper, kernel
+from stream_sr.kernels.cpu.turns import Turns, share
 
 Floats = NDArray[np.float32]
 
@@ -11,26 +14,33 @@ TABLE_SIZE = TABLE_STEPS // 2 + 1  # No site is further than half a pixel's diag
 HALF = np.float32(0.5)
 
 
-@njit(inline="always")
+@helper
 def _site(phase: int, scale: int) -> float:
     return (np.float32(phase) + HALF) / np.float32(scale) - HALF
 
 
-@njit(inline="always")
+@helper
 def _entry(dy: float, dx: float) -> int:
     return np.uint32((dy * dy + dx * dx) * np.float32(TABLE_STEPS) + HALF)
 
 
-@njit(parallel=True, nogil=True, cache=True, fastmath=True)
 def gather(frames: Floats, motion: Floats, table: Floats, scale: int, closest_only: bool) -> Floats:
     """Give each output site the mean of every frame's nearest pixel, weighted by `table` at its squared distance.
 
     With `closest_only`, the pixel of greatest weight is taken alone. Weights must be positive.
     """
+    out = np.zeros(np.multiply(frames.shape[1:], scale), np.float32)
+    _gather(frames, motion, table, scale, closest_only, from_numpy(out))
+    return out
+
+
+@kernel
+def _gather(
+    turns: Turns, frames: Floats, motion: Floats, table: Floats, scale: int, closest_only: bool, out: Floats
+) -> None:
     count, height, width = frames.shape
-    out = np.zeros((height * scale, width * scale), np.float32)
-    for row in prange(height * scale):
-        y, site_y = np.int64(row) // scale, _site(np.int64(row) % scale, scale)
+    for row in share(turns, height * scale, 8):
+        y, site_y = row // scale, _site(row % scale, scale)
         beside = min(max(y + (1 if site_y > 0 else -1), 0), height - 1)
         total, weights = out[row], np.zeros(width * scale, np.float32)
         for k in range(count):
@@ -52,16 +62,20 @@ def gather(frames: Floats, motion: Floats, table: Floats, scale: int, closest_on
                         elif weight > weights[at]:
                             total[at], weights[at] = weight * frame[i, j], weight
         total /= weights
+
+
+def gather_shifted(frames: Floats, shifts: Floats, table: Floats, scale: int) -> Floats:
+    """`gather` for frames that only shift, by (N, 2). Weights then repeat in every pixel, and whole rows are summed."""
+    out = np.empty(np.multiply(frames.shape[1:], scale), np.float32)
+    _gather_shifted(frames, shifts, table, scale, from_numpy(out))
     return out
 
 
-@njit(parallel=True, nogil=True, cache=True, fastmath=True, error_model="numpy")
-def gather_shifted(frames: Floats, shifts: Floats, table: Floats, scale: int) -> Floats:
-    """`gather` for frames that only shift, by (N, 2). Weights then repeat in every pixel, and whole rows are summed."""
+@kernel
+def _gather_shifted(turns: Turns, frames: Floats, shifts: Floats, table: Floats, scale: int, out: Floats) -> None:
     count, height, width = frames.shape
-    out = np.empty((height * scale, width * scale), np.float32)
-    for row in prange(height * scale):
-        y, site_y = np.int64(row) // scale, _site(np.int64(row) % scale, scale)
+    for row in share(turns, height * scale, 8):
+        y, site_y = row // scale, _site(row % scale, scale)
         line, total, changes = out[row], np.empty(width, np.float32), np.empty(width + 1, np.float64)
         for phase in range(scale):
             total[:], changes[:] = 0, 0
@@ -75,26 +89,29 @@ def gather_shifted(frames: Floats, shifts: Floats, table: Floats, scale: int) ->
                         total[np.uint64(start) + x] += weight * frames[k, i, np.uint64(start + j) + x]
                     changes[start] += weight
                     changes[stop] -= weight
-            weights, share = 0.0, np.float32(0)
+            weights, inverse = 0.0, np.float32(0)
             for x in range(width):
                 if changes[x]:  # The sum of weights changes only where a frame begins or ends.
                     weights += changes[x]
-                    share = np.float32(1 / weights)
-                line[np.uint64(x * scale + phase)] = total[x] * share
-    return out
+                    inverse = np.float32(1 / weights)
+                line[np.uint64(x * scale + phase)] = total[x] * inverse
 
 
-@njit(parallel=True, nogil=True, cache=True, fastmath=True)
 def filter_symmetric(plane: Floats, quadrant: Floats) -> Floats:
     """Filter by the kernel whose tap at (+-i, +-j) is `quadrant[i, j]`, repeating the edges.
 
     Rows that share a tap are added first. OpenCV's general filter takes several times as long.
     """
+    out = np.zeros_like(plane)
+    _filter_symmetric(plane, quadrant, from_numpy(out))
+    return out
+
+
+@kernel
+def _filter_symmetric(turns: Turns, plane: Floats, quadrant: Floats, out: Floats) -> None:
     height, width = plane.shape
     reach = len(quadrant) - 1
-    out = np.zeros_like(plane)
-    for row in prange(height):
-        y = np.int64(row)
+    for y in share(turns, height, 8):
         total, pair = out[y], np.empty(width + 2 * reach, np.float32)
         for i in range(reach + 1):
             above, below, middle = plane[max(y - i, 0)], plane[min(y + i, height - 1)], pair[reach:]
@@ -105,4 +122,3 @@ def filter_symmetric(plane: Floats, quadrant: Floats) -> Floats:
                 tap = quadrant[i, j] * (HALF if i == 0 else np.float32(1)) * (HALF if j == 0 else np.float32(1))
                 for x in range(np.uint64(width)):
                     total[x] += tap * (pair[np.uint64(reach - j) + x] + pair[np.uint64(reach + j) + x])
-    return out

@@ -1,0 +1,56 @@
+"""MAP estimation interleaved with dense flow and a visibility map found by EM (after Fransens et al.)."""
+
+import numpy as np
+import torch
+
+from stream_sr.methods.burst import Burst, Windowed
+from stream_sr.methods.planes import Plane, blur
+from stream_sr.methods.reconstruction import Reconstruction, total_variation
+from stream_sr.settings import Settings
+
+WINDOW_FRAMES = 12
+STEPS = 18
+STRENGTH = 0.16  # Of the prior. Like the constants below, the best compromise over surgical, printed and rigid scenes.
+# In each round, the error in position, in input pixels, that a visible sample may seem to have. The first estimate is
+# the reference alone, whose aliasing counts as such an error.
+SLACK_PX = (0.5, 0.3, 0.2)
+OUTLIER = 2.5  # A sample is as likely hidden as visible where the squared errors are this many times those allowed.
+REFERENCE_WEIGHT = 2.0  # The reference alone has no error of registration, lighting or focus.
+SUPPORT_FRAMES = 3  # Where more others than this are visible, its samples are doubted as theirs are.
+
+
+def _update_weights(estimate: Reconstruction, slack: Plane) -> None:
+    """The expectation step: the probability that each sample shows the scene, over its error's variance if it does."""
+    sensed, variance = estimate.sense(estimate.scene), estimate.noise**2
+    support = np.zeros_like(slack)
+    for index, weights in enumerate(estimate.weights):
+        error, _, inside = estimate.samples(sensed, index)
+        squared = blur(error**2, 1.5)
+        visible = inside / (1 + np.exp(np.minimum(3 * (squared / (variance + slack) - OUTLIER), 20)))
+        # Trusting steep or ill-fitting samples up to the sensor's noise would fit their errors with a chequerboard.
+        weights[:] = variance / np.maximum(variance + 0.1 * slack, 0.8 * squared)
+        if index:
+            weights *= visible
+            support += visible
+        else:
+            own = visible
+    # What only the reference shows, such as a tool's tip, must not be outvoted: there the others give way.
+    estimate.weights[1:] *= own
+    alone = 1 / (1 + (support * own / SUPPORT_FRAMES) ** 2)
+    estimate.weights[0] = REFERENCE_WEIGHT * (alone + (1 - alone) * estimate.weights[0])
+
+
+def fuse(burst: Burst, scale: int) -> Plane:
+    estimate = Reconstruction(burst, scale)
+    _, slopes, _ = estimate.samples(estimate.sense(estimate.scene), 0)
+    texture = blur((slopes**2).sum(0), 1.5)
+    for turn, slack_px in enumerate(SLACK_PX):
+        if turn:
+            estimate.reregister()
+        _update_weights(estimate, slack_px**2 * texture)
+        estimate.solve(total_variation(estimate.scene, STRENGTH * estimate.noise**2, estimate.slope), STEPS)
+    return estimate.picture
+
+
+def create(settings: Settings, device: torch.device) -> Windowed:
+    return Windowed(fuse, settings, WINDOW_FRAMES)
