@@ -1,5 +1,6 @@
 """Turns a file's timestamps into times that rise."""
 
+from collections import deque
 from fractions import Fraction
 
 import av
@@ -30,7 +31,7 @@ class PacketClock:
         self._counted = counted  # The file has no showing times, only an order of storage.
         self._may_jump = may_jump
         self.offsets = [0]  # What was added to each stretch of the file.
-        self.latest: int | None = None
+        self._recent: deque[int] = deque(maxlen=REORDER_FRAMES)
         self.end = 0
 
     def stamp(self, packet: av.Packet) -> int:
@@ -39,16 +40,22 @@ class PacketClock:
         raw = packet.dts if self._counted or packet.pts is None else packet.pts
         place = self.end if raw is None else raw + self.offsets[-1]
         if not packet.is_discard:  # Else an edit list hides it, and its time may be any.
-            slack = 0 if packet.is_keyframe else REORDER_FRAMES * self._step
-            if self.latest is not None and (
-                place < self.latest - slack or (self._may_jump and place > self.end + LONGEST_PAUSE)
+            if self._recent and (
+                self._goes_back(place, packet) or (self._may_jump and place > self.end + LONGEST_PAUSE)
             ):
                 self.offsets.append(self.offsets[-1] + self.end - place)
                 place = self.end
-            if self.latest is None or place >= self.latest:
-                self.latest, self.end = place, place + (packet.duration or self._step)
+            self._recent.append(place)
+            if place == max(self._recent):
+                self.end = place + (packet.duration or self._step)
         packet.pts, packet.dts = None if packet.pts is None else packet.pts + self.offsets[-1], place
         return place
+
+    def _goes_back(self, place: int, packet: av.Packet) -> bool:
+        """Further than reordering explains. That is counted in frames, as a pause may fall between any two."""
+        if packet.is_keyframe:
+            return place < max(self._recent)
+        return len(self._recent) == REORDER_FRAMES and place < min(self._recent)
 
 
 class FrameClock:

@@ -1,40 +1,43 @@
-"""Tells unflagged interlacing from line-interleaved 3D and from plain video.
+"""Tells unflagged interlacing from line-interleaved 3D and from plain video, by what moves.
 
-Both kinds look combed. Only in interlaced video are the two sets of lines evenly spaced in time: a frame's first field
-then differs from its second as much as the second does from the next frame's first, and in the same places.
+Take the two sets of lines of a frame and of the next. In plain video, the sets of one frame show the same moment. In
+interlaced video, the four sets are evenly spaced in time, so the gaps between unlike sets are one, one and three
+fields long. In 3D, the sets differ even where nothing moves.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
-from typing import Literal
+from itertools import islice, pairwise
 
 import av
 import numpy as np
 from numpy.typing import NDArray
 
-Lines = Literal["progressive", "tff", "bff", "combed"]
 Image = NDArray[np.float32]
 BLOCK = 8
+VOTES_PER_RUN = 8  # Pairs of frames in which something moves.
+MOST_FRAMES_PER_RUN = 64
 
 
-def classify(runs: Iterable[Iterable[av.VideoFrame]]) -> Lines:
-    """Judge from runs of consecutive frames. "combed" means that the motion proves nothing."""
-    votes = Counter(_judge(a, b) for run in runs for a, b in pairwise(_lumas(run)) if a.shape == b.shape)
+def classify(runs: Iterable[Iterable[av.VideoFrame]]) -> str:
+    """Judge runs of consecutive frames: "progressive", "tff", "bff", or "combed" if the motion proves nothing."""
+    votes: Counter[str] = Counter()
+    for run in runs:
+        pairs = pairwise(_lumas(islice(run, MOST_FRAMES_PER_RUN)))
+        votes.update(islice(filter(None, (_judge(a, b) for a, b in pairs if a.shape == b.shape)), VOTES_PER_RUN))
     combed = votes.total() - votes["progressive"]
-    if combed < max(2, votes.total() / 10):
-        return "progressive"
-    for order, other in (("tff", "bff"), ("bff", "tff")):
-        if votes[order] >= max(3, combed / 2, 8 * votes[other]):
+    for order in ("tff", "bff"):
+        if votes[order] >= max(3, votes.total() / 2, 0.8 * combed):
             return order
-    return "combed"
+    return "combed" if combed >= max(2, votes.total() / 3) else "progressive"
 
 
 def _lumas(frames: Iterable[av.VideoFrame]) -> Iterator[Image]:
     for frame in frames:
         if min(frame.width, frame.height) >= 4 * BLOCK:
             # Every line counts, but fewer columns do as well, and averaging them lowers the noise.
-            yield frame.to_ndarray(width=min(frame.width, 320), format="gray", threads=1).astype(np.float32)
+            luma = frame.to_ndarray(width=min(frame.width, 320), format="gray", threads=1)
+            yield luma[: frame.height // 2 * 2].astype(np.float32)
 
 
 def _blocks(difference: Image) -> Image:
@@ -44,21 +47,24 @@ def _blocks(difference: Image) -> Image:
 
 def _mismatch(top: Image, bottom: Image) -> Image:
     """How far the odd lines of `bottom` lie from between the even lines of `top`."""
-    even = top[::2]
-    return _blocks(bottom[1::2][: len(even) - 1] - (even[:-1] + even[1:]) / 2)
+    return _blocks(bottom[1:-1:2] - (top[:-2:2] + top[2::2]) / 2)
 
 
-def _judge(frame: Image, following: Image) -> Lines:
-    within = _mismatch(frame, frame)
-    # In a plain picture, a line is better foretold by its neighbours than by the lines beyond them.
-    odd = np.pad(frame[1::2], ((1, 1), (0, 0)), "edge")
-    beyond = _blocks((odd[1:-1] - (odd[:-2] + odd[2:]) / 2)[: (len(frame) - 1) // 2])
-    combed = within > 1.5 * beyond + 1
-    if combed.mean() < 0.01:
-        return "progressive"
-    top_first, bottom_first = _mismatch(following, frame)[combed], _mismatch(frame, following)[combed]
-    near, far = sorted((top_first, bottom_first), key=np.sum)
-    evenly_spaced = abs(near - within[combed]).sum() < 0.3 * within[combed].sum()
-    if evenly_spaced and far.sum() > 1.3 * max(near.sum(), within[combed].sum()):
-        return "tff" if near is top_first else "bff"
-    return "combed"
+def _judge(frame: Image, following: Image) -> str | None:
+    within, change = _mismatch(frame, frame), _blocks((frame - following)[1:-1:2])
+    odd = np.pad(frame[1::2], ((1, 0), (0, 0)), "edge")
+    texture = _blocks(odd[1:-1] - (odd[:-2] + odd[2:]) / 2)
+    combed = within > 1.5 * texture + 1  # A plain line is better foretold by its neighbours than by those beyond.
+    if (combed & (within > 1.5 * change)).mean() > 0.05:  # Some such blocks are only ruled lines or print.
+        return "combed"
+    moving = change > np.maximum(3, 0.75 * texture)
+    if moving.sum() < 4:
+        return None
+    own, top_first, bottom_first = (
+        gap[moving].sum() for gap in (within, _mismatch(following, frame), _mismatch(frame, following))
+    )
+    near, far = sorted((top_first, bottom_first))
+    # Interlaced footage measures near / own of 0.8 to 1.25 and far / near of 1.7 to 2.4; plain footage, 1.0 for both.
+    if 0.75 * own < near < 1.35 * own and far > 1.5 * near:
+        return "tff" if top_first < bottom_first else "bff"
+    return "combed" if combed.mean() > 0.05 else "progressive"

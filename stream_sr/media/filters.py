@@ -1,12 +1,10 @@
-"""FFmpeg filter chains, and plain views of a frame's planes."""
+"""FFmpeg filter chains."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import cast
 
 import av
-import numpy as np
-from numpy.typing import NDArray
 
 ACCURATE = "flags=bicubic+accurate_rnd+full_chroma_int+full_chroma_inp"
 
@@ -21,6 +19,7 @@ class Chain:
 
     def __init__(self, like: av.VideoFrame, filters: list[str]) -> None:
         self._graph = av.filter.Graph()
+        self._graph.threads = 1  # A graph is freed only by the garbage collector, and would keep its threads till then.
         source = (
             f"buffer=video_size={like.width}x{like.height}:pix_fmt={like.format.name}:pixel_aspect=1"
             f":time_base={like.time_base or 1}:colorspace={like.colorspace}:range={like.color_range}"
@@ -34,8 +33,3 @@ class Chain:
         with suppress(av.BlockingIOError, av.EOFError):
             while True:
                 yield cast(av.VideoFrame, self._graph.pull())
-
-
-def rows(plane: av.video.plane.VideoPlane) -> NDArray[np.uint8]:
-    """The plane's bytes as (height, line size), padding included."""
-    return np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1)

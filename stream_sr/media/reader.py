@@ -17,7 +17,7 @@ from stream_sr.media.filters import ACCURATE, Chain, kind_of
 from stream_sr.media.options import Reading
 from stream_sr.media.pictures import NumberedPictures, PictureSource
 
-SAMPLE_FRAMES = 8  # In each run that is searched for combing.
+PIPE_SAMPLE_FRAMES = 12  # Held back to be searched for combing.
 SAMPLE_PLACES = (0.25, 0.5, 0.75)  # Besides the start, which is often black or still.
 
 
@@ -35,7 +35,7 @@ class Reader:
         with self._errors():
             self.source = _source(self.path, self.reading)
             stored = self.source.frames()
-            head = list(islice(stored, SAMPLE_FRAMES if self.path == PIPE else 1))
+            head = list(islice(stored, PIPE_SAMPLE_FRAMES if self.path == PIPE else 1))
             if not head:
                 raise StreamSRError(
                     f"{self.path} has no frame that can be decoded: it is damaged or over the size limit."
@@ -100,12 +100,11 @@ class Reader:
             return None
         if first.interlaced_frame or (reading.deinterlace and reading.field_order):
             return (reading.field_order or "tff") if reading.deinterlace else None
-        seconds = self.source.duration_seconds or 0
-        if self.source.indexed and seconds * self.source.rate > 8 * SAMPLE_FRAMES:
-            later = (self._sample(ticks(seconds * place)) for place in SAMPLE_PLACES)
-            lines = fields.classify(chain([islice(opening, SAMPLE_FRAMES)], later))
-        else:
-            lines = fields.classify([islice(opening, 8 * SAMPLE_FRAMES)])
+        frame_count = (self.source.duration_seconds or 0) * self.source.rate
+        places = SAMPLE_PLACES if self.source.indexed and frame_count > 2 * fields.MOST_FRAMES_PER_RUN else ()
+        # These runs begin at the keyframe before each place, which spares decoding up to it.
+        later = (self.source.frames(ticks(place * frame_count / self.source.rate)) for place in places)
+        lines = fields.classify(chain([opening], later))
         if lines in ("tff", "bff"):
             self.notes.append(
                 f"{self.path} is flagged progressive, but its motion shows that it is interlaced "
@@ -119,10 +118,6 @@ class Reader:
                 "Use --deinterlace if it is interlaced, or --stereo lines if it is 3D with the eyes on alternate lines."
             )
         return "tff" if reading.deinterlace else None
-
-    def _sample(self, start: int) -> Iterator[av.VideoFrame]:
-        with closing(self.source.frames(start)) as frames:
-            yield from islice(frames, SAMPLE_FRAMES)  # From the keyframe before: any place will do.
 
     def _check_crop(self) -> None:
         full_width, full_height = self._full_size
@@ -209,4 +204,5 @@ def _turns(frame: av.VideoFrame) -> list[str]:
     a, b, _, c, d = np.frombuffer(bytes(side), np.int32)[:5].tolist() if side else (1, 0, 0, 0, 1)
     transposed = abs(b) > abs(a)
     across, down = (c, b) if transposed else (a, d)
-    return ["transpose"] * transposed + ["hflip"] * (across < 0) + ["vflip"] * (down < 0)
+    # vflip alone only makes the line size negative.
+    return ["transpose"] * transposed + ["hflip"] * (across < 0) + ["vflip", "copy"] * (down < 0)

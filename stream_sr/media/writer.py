@@ -48,7 +48,7 @@ def enhanced_tags(description: str, kept: dict[str, str] | None = None) -> dict[
     """The tags `kept`, with ours at the head of the comment, which every player shows."""
     tags = {key: value for key, value in (kept or {}).items() if key.lower() != "comment"}
     comments = [value for key, value in (kept or {}).items() if key.lower() == "comment"]
-    return {**tags, "comment": "\n".join([f"Enhanced by {description}", *comments])}
+    return {**tags, "comment": "\n".join([description, *comments])}
 
 
 @contextmanager
