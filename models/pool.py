@@ -29,6 +29,10 @@ class Pool(NamedTuple):
     fixed: Tensor  # (sequence,): whether the camera stands still, so that the loop can be played many times.
 
 
+def gpu_gib(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).total_memory >> 30
+
+
 def make_pool(
     material: Material,
     *,
@@ -40,7 +44,8 @@ def make_pool(
     advance: Callable[[int], None] = lambda _: None,
 ) -> Pool:
     on_gpu = device.type == "cuda"
-    count = min(sequences, 512 // scale**2 if on_gpu else 16)
+    count = min(sequences, max(4, 6 * gpu_gib(device) // scale**2) if on_gpu else 16)
+    assert material.drawn_pictures  # Drawn here once, and not by each thread.
 
     def batch(index: int) -> Pool:
         rng = np.random.default_rng([seed, index])

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from stream_sr import kernels, methods
 from stream_sr.devices import Stopwatch, resolve_device
@@ -64,25 +65,29 @@ class Upscaler:
         JPEG's formats and otherwise "left".
         """
         planes = open_frame(frame, self.settings.scale, channels=self._channels, siting=siting)
+        self.fill(planes.layout, planes.inputs, planes.outputs)
+        result: Frame = planes.result()
+        return result
+
+    def fill(self, layout: Layout, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        """Upscale one frame's planes into `outputs`."""
         with self._lock, torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
             try:
-                if self._prepared is None or self._prepared[0] != planes.layout:
-                    self._prepared = planes.layout, self._prepare(planes.layout)
-                if self.device.type == "cpu" and not planes.inputs[0].is_cpu:
-                    large = torch.empty_like(planes.outputs[0], device="cpu")
-                    self._prepared[1]([planes.inputs[0].cpu()], [large])
-                    planes.outputs[0].copy_(large)
+                if self._prepared is None or self._prepared[0] != layout:
+                    self._prepared = layout, self._prepare(layout)
+                if self.device.type == "cpu" and not inputs[0].is_cpu:
+                    large = torch.empty_like(outputs[0], device="cpu")
+                    self._prepared[1]([inputs[0].cpu().nan_to_num()], [large])
+                    outputs[0].copy_(large)
                 else:
-                    self._prepared[1](planes.inputs, planes.outputs)
+                    self._prepared[1](inputs, outputs)
             except torch.OutOfMemoryError as error:
                 self._prepared = None
-                _, height, width = planes.layout.shapes[0]
+                _, height, width = layout.shapes[0]
                 raise DeviceError(
                     f"{self.device} has too little free memory for {width}x{height} at x{self.settings.scale}; "
                     "close other programs on it, or use a faster preset, a smaller scale or the cpu."
                 ) from error
-        result: Frame = planes.result()
-        return result
 
     def _prepare(self, layout: Layout) -> Work:
         self._prepared = None

@@ -7,7 +7,19 @@ from torch import Tensor
 
 from stream_sr.kernels import spec
 from stream_sr.kernels.cpu.jit import helper, kernel
-from stream_sr.kernels.cpu.simd import Vector, advance, lane, load, order, permute, pointer, scratch, splat, total
+from stream_sr.kernels.cpu.simd import (
+    Vector,
+    advance,
+    lane,
+    load,
+    order,
+    permute,
+    pointer,
+    scratch,
+    splat,
+    store,
+    total,
+)
 from stream_sr.kernels.cpu.tiles import (
     Address,
     Array,
@@ -25,7 +37,7 @@ from stream_sr.kernels.spec import CELL
 from stream_sr.kernels.workspace import buffer
 
 EVEN, ODD = order(np.arange(0, 32, 2)), order(np.arange(1, 32, 2))
-TERMS = 12  # A cell's equations have nine numbers; the rest pads them to whole vectors.
+TERMS = 16  # A cell's equations have nine numbers; the rest pads them to whole vectors.
 
 
 @helper
@@ -107,11 +119,11 @@ def _state_equations(
     yy, xx = cell_mean(gy * gy) + f32(spec.FLOW_DAMPING), cell_mean(gx * gx) + f32(spec.FLOW_DAMPING)
     yx, y1, x1, ones = cell_mean(gy * gx), cell_mean(gy), cell_mean(gx), f32(1 + spec.BRIGHTNESS_DAMPING)
     vote = f32(1) / (cell_mean(error * error) + f32(spec.FLOW_OUTLIER))
+    store(out, 8, splat(0, 8))
     out[0], out[1], out[2], out[3], out[4], out[5] = vote * yy, vote * yx, vote * xx, vote * y1, vote * x1, vote * ones
     out[6] = vote * (cell_mean(gy * error) + yy * dy + yx * dx + y1 * brightness)
     out[7] = vote * (cell_mean(gx * error) + yx * dy + xx * dx + x1 * brightness)
     out[8] = vote * (cell_mean(error) + y1 * dy + x1 * dx + ones * brightness)
-    out[9] = out[10] = out[11] = 0
 
 
 @helper

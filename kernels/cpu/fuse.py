@@ -70,7 +70,7 @@ def _visibility(error: Vector, valid: float, variance: float, texture: float, we
 
 @helper
 def _kernel_weight(table: Address, down: float, across: float) -> float:
-    return table[math.trunc((down * down + across * across) * f32(2 * (spec.DISTANCE_BINS - 1)) + f32(0.5))]
+    return table[np.intp((down * down + across * across) * f32(2 * (spec.DISTANCE_BINS - 1)) + f32(0.5))]
 
 
 @helper
@@ -104,6 +104,9 @@ def _fuse_kernel(scale: int, windowed: bool) -> Callable[..., None]:
         for y in share(turns, height // CELL, 1):
             spare, rows, carried = scratch(patch_room), scratch(rows_room), scratch(sites)
             totals, weight_sums = scratch(sites), scratch(sites)
+            sites_y, sites_x, per_own = scratch(phases), scratch(phases), scratch(phases)
+            for k in range(phases):
+                sites_y[k], sites_x[k] = (k // scale + 0.5) / scale - 0.5, (k % scale + 0.5) / scale - 0.5
             for x in range(width // CELL):
                 features = advance(pointer(out), 2 * y * row_stride + 2 * x * channels)
                 link = advance(pointer(links), y * (width // CELL) + x)
@@ -157,11 +160,12 @@ def _fuse_kernel(scale: int, windowed: bool) -> Callable[..., None]:
                     continue
 
                 # The sums start from the current frame and are kept in units of its own weight.
-                table_row = math.trunc(octaves * f32((spec.NOISE_BINS - 1) / spec.NOISE_OCTAVES) + f32(0.5))
+                table_row = np.intp(octaves * f32((spec.NOISE_BINS - 1) / spec.NOISE_OCTAVES) + f32(0.5))
                 by_distance = advance(pointer(table), table_row * spec.DISTANCE_BINS)
                 for k in range(phases):
                     store(totals, k * PIXELS, pixels)
                     store(weight_sums, k * PIXELS, splat(1, PIXELS))
+                    per_own[k] = f32(1) / _kernel_weight(by_distance, sites_y[k], sites_x[k])
                 for older in range(window.shape[1]):
                     dy, dx, brightness, valid = link[0], link[link_size], link[2 * link_size], link[3 * link_size]
                     link = advance(link, 4 * link_size)
@@ -171,13 +175,10 @@ def _fuse_kernel(scale: int, windowed: bool) -> Callable[..., None]:
                     error = bilinear_cell(p, stride, down, across) + brightness - pixels
                     seen = _visibility(error, valid * age[older], variance, texture, advance(pointer(visibility), 3))
                     for k in range(phases):
-                        site_y, site_x = f32((k // scale + 0.5) / scale - 0.5), f32((k % scale + 0.5) / scale - 0.5)
-                        next_row, next_column = down + site_y >= f32(0.5), across + site_x >= f32(0.5)
-                        near = _kernel_weight(
-                            by_distance, down + site_y - f32(next_row), across + site_x - f32(next_column)
-                        )
-                        weight = seen * (near / _kernel_weight(by_distance, site_y, site_x))
-                        nearest = cell(p, next_row * stride + next_column, stride) + brightness
+                        to_y, to_x = down + sites_y[k], across + sites_x[k]
+                        next_row, next_column = np.floor(to_y + f32(0.5)), np.floor(to_x + f32(0.5))
+                        weight = seen * (_kernel_weight(by_distance, to_y - next_row, to_x - next_column) * per_own[k])
+                        nearest = cell(p, np.intp(next_row) * stride + np.intp(next_column), stride) + brightness
                         store(totals, k * PIXELS, load(totals, k * PIXELS, PIXELS) + weight * nearest)
                         store(weight_sums, k * PIXELS, load(weight_sums, k * PIXELS, PIXELS) + weight)
                 earlier = splat(1, PIXELS)

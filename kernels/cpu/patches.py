@@ -1,17 +1,21 @@
 """Hot loops of the exemplar methods. Patches lie on a grid, `stride` input pixels apart."""
 
+from math import copysign
+
 import numpy as np
 from numpy.typing import NDArray
 from torch import from_numpy
 
 from stream_sr.kernels.cpu.jit import helper, kernel
+from stream_sr.kernels.cpu.simd import NATIVE, absolute, load, pointer, splat, store
 from stream_sr.kernels.cpu.turns import Turns, share
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int32]
 
 PATCH = 7  # Input pixels per side.
-FEATURES = 10  # Per patch. A constant, so that the search unrolls its dot product and vectorises across patches.
+FEATURES = 10  # Per patch. A constant, so that the search holds a group of patches in registers.
+LANES = 2 * NATIVE
 
 
 def describe(plane: Floats, basis: Floats, stride: int) -> Floats:
@@ -47,25 +51,30 @@ def best_atoms(features: Floats, atoms: Floats) -> tuple[Indices, Floats]:
     For a few hundred atoms this exhaustive search is several times quicker than a tree.
     """
     rows, _, columns = features.shape
-    indices, gains = np.zeros((rows, columns), np.int32), np.zeros((rows, columns), np.float32)
-    _best_atoms(from_numpy(features), atoms, indices, gains)
+    indices, gains = np.empty((rows, columns), np.int32), np.empty((rows, columns), np.float32)
+    _best_atoms(from_numpy(np.pad(features, ((0, 0), (0, 0), (0, -columns % LANES)))), atoms, indices, gains)
     return indices, gains
 
 
 @kernel
 def _best_atoms(turns: Turns, features: Floats, atoms: Floats, indices: Indices, gains: Floats) -> None:
-    rows, _, columns = features.shape
+    rows, _, padded = features.shape
     for row in share(turns, rows, 2):
-        patches, index, gain = features[row], indices[row], gains[row]
-        for number in range(len(atoms)):
-            atom = atoms[number]
-            for x in range(columns):
-                along = np.float32(0)
+        patches, winners = pointer(features[row]), np.empty(padded, np.float32)
+        for x in range(0, padded, LANES):
+            best = winner = splat(np.float32(0), LANES)
+            for number in range(len(atoms)):
+                along = splat(np.float32(0), LANES)
                 for feature in range(FEATURES):
-                    along += atom[feature] * patches[feature, x]
-                better = abs(along) > abs(gain[x])
-                index[x] = np.int32(number) if better else index[x]
-                gain[x] = along if better else gain[x]
+                    along = along + atoms[number, feature] * load(patches, feature * padded + x, LANES)
+                winner = max(winner, copysign(number, absolute(along) - best))  # Numbers rise, so the latest wins.
+                best = max(best, absolute(along))
+            store(pointer(winners), x, winner)
+        for x in range(indices.shape[1]):
+            index, gain = np.uint32(winners[x]), np.float32(0)
+            for feature in range(FEATURES):
+                gain += atoms[index, feature] * features[row, feature, x]
+            indices[row, x], gains[row, x] = index, gain
 
 
 def paste(details: Floats, indices: Indices, gains: Floats, step: int) -> Floats:

@@ -1,6 +1,7 @@
 """Float32 vectors of any fixed length for numba, which LLVM splits into the registers of whatever CPU it runs on.
 
 LLVM vectorises plain loops along a row by itself, but not work on small tiles. Lengths are compile-time constants.
+One that is not a power of two is slow to carry through a loop or a branch, where LLVM takes it apart.
 Nothing here checks bounds: read near an edge through `tiles.patch`.
 """
 

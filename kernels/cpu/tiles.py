@@ -1,6 +1,5 @@
 """Reading and writing small rectangles of an image, safely at its edges."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -51,7 +50,7 @@ def store_some(address: Address, offset: int, vector: Vector, lanes: int, room: 
 def split(value: float) -> tuple[int, float]:
     """The whole part, rounded down, and the fraction."""
     whole = np.floor(value)
-    return math.trunc(whole), f32(value - whole)
+    return np.intp(whole), f32(value - whole)
 
 
 @helper

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from llvmlite import ir
@@ -36,7 +37,7 @@ def _multiply(_: Any, left: Any, right: Any, out: Any, depth: Any, columns: Any)
     """(TILES, depth) times (depth, columns), in panels whose sums fill three quarters of the vector registers."""
     inner, outer = depth.literal_value, columns.literal_value
     vectors = next(n for n in ((2, 1) if NATIVE == 16 else (3, 2, 1)) if outer // NATIVE % n == 0)
-    rows, lanes = TILES if NATIVE == 16 else TILES // vectors, vectors * NATIVE
+    rows = TILES if NATIVE == 16 else TILES // vectors
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         index = context.get_value_type(types.intp)
@@ -44,23 +45,22 @@ def _multiply(_: Any, left: Any, right: Any, out: Any, depth: Any, columns: Any)
         def at(address: Any, row: Any, stride: int, column: Any) -> Any:
             return builder.gep(address, [builder.add(builder.mul(row, index(stride)), column)])
 
-        zero = ir.Constant(ir.VectorType(simd.FLOAT, lanes), None)
+        zero = ir.Constant(ir.VectorType(simd.FLOAT, NATIVE), None)
         with (
-            cgutils.for_range_slice(builder, index(0), index(outer), index(lanes)) as (column, _),
+            cgutils.for_range_slice(builder, index(0), index(outer), index(vectors * NATIVE)) as (column, _),
             cgutils.for_range_slice(builder, index(0), index(TILES), index(rows)) as (top, _),
         ):
-            sums = [cgutils.alloca_once_value(builder, zero) for _ in range(rows)]
+            sums = {place: cgutils.alloca_once_value(builder, zero) for place in np.ndindex(rows, vectors)}
             with cgutils.for_range(builder, index(inner)) as loop:
-                weights = simd.emit_load(builder, at(arguments[1], loop.index, outer, column), index(0), lanes)
-                values = at(arguments[0], top, inner, loop.index)
-                for row, running in enumerate(sums):
-                    value = simd.emit_splat(builder, builder.load(builder.gep(values, [index(row * inner)])), lanes)
-                    product = builder.fmul(value, weights, flags=("contract",))
+                values, start = at(arguments[0], top, inner, loop.index), at(arguments[1], loop.index, outer, column)
+                weights = [simd.emit_load(builder, start, index(k * NATIVE), NATIVE) for k in range(vectors)]
+                for (row, k), running in sums.items():
+                    value = simd.emit_splat(builder, builder.load(builder.gep(values, [index(row * inner)])), NATIVE)
+                    product = builder.fmul(value, weights[k], flags=("contract",))
                     builder.store(builder.fadd(builder.load(running), product, flags=("contract",)), running)
-            for row, running in enumerate(sums):
-                simd.emit_store(
-                    builder, at(arguments[2], top, outer, column), index(row * outer), builder.load(running)
-                )
+            start = at(arguments[2], top, outer, column)
+            for (row, k), running in sums.items():
+                simd.emit_store(builder, start, index(row * outer + k * NATIVE), builder.load(running))
 
     return types.void(left, right, out, depth, columns), emit
 

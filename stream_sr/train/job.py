@@ -12,7 +12,7 @@ from stream_sr import __version__
 from stream_sr.models import store
 from stream_sr.models.material import Material
 from stream_sr.models.network import FusionNet, preset_architecture
-from stream_sr.models.pool import Pool, make_pool
+from stream_sr.models.pool import Pool, gpu_gib, make_pool
 from stream_sr.models.training import Recipe, Trainer, score, train
 from stream_sr.outputs import whole_file
 
@@ -65,7 +65,7 @@ def run(targets: list[Target], material: Material, plan: Plan, device: torch.dev
     training, held_out = material.split()
     scales = sorted({target.scale for target in targets})
     batch = {scale: (72 if on_gpu else 16) // scale for scale in scales}
-    stock = {scale: min(24_576 // scale**2 if on_gpu else 256, steps * batch[scale] // 4 + 1) for scale in scales}
+    stock = {scale: min(320 * gpu_gib(device) // scale**2 if on_gpu else 256, steps * batch[scale] // 4 + 1) for scale in scales}
     pools = {scale: pool(training, scale, stock[scale], "training") for scale in scales}
     tests = {scale: pool(held_out, scale, min(256 if on_gpu else 32, stock[scale]), "held-out") for scale in scales}
 
