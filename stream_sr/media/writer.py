@@ -99,6 +99,15 @@ class VideoPlan:
         """The plan for frames that are `scale` times the size of `frame`."""
         colour.tag(frame)
         codec, width, height = codec_for(container, encoding), scale * frame.width, scale * frame.height
+        # PyAV cannot tell these muxers the pixels' shape, and only H.264 and HEVC state it themselves.
+        if pixel_aspect != 1 and codec not in ("h264", "hevc") and container not in ("mp4", "mov"):
+            if encoding.lossless and codec != "y4m":
+                if encoding.codec or container != "matroska":
+                    raise StreamSRError(f"{codec} cannot keep pixels that are not square; use --codec h264.")
+                codec = "h264"
+            else:
+                width, height = round(width * max(pixel_aspect, 1)), round(height / min(pixel_aspect, 1))
+                pixel_aspect = Fraction(1)
         exact = encoding.lossless or codec in ("ffv1", "y4m")
         format = _pixel_format(frame.format, codec, exact=exact, keep_chroma=encoding.keep_chroma)
         matrix, range = frame.colorspace, frame.color_range
@@ -151,13 +160,12 @@ class VideoPlan:
                 "g": str(keyframes),
             }
             return "libvpx-vp9", options | ({"lossless": "1"} if lossless else {"crf": crf})
-        if self.codec == "ffv1":  # Version 3 has slices and checksums, but needs room for them.
-            return "ffv1", {"g": "1"} | ({"level": "3", "slices": "4"} if min(self.width, self.height) >= 16 else {})
-        return (
-            ("prores_ks", {"profile": "4444" if "444" in self.format else "hq"})
-            if self.codec == "prores"
-            else ("wrapped_avframe", {})
-        )
+        if self.codec == "ffv1":  # Version 3 has slices and checksums, but its slices must hold whole chroma samples.
+            sliced = min(self.width, self.height) >= 16 and self.width % 4 == self.height % 4 == 0
+            return "ffv1", {"g": "1"} | ({"level": "3", "slices": "4"} if sliced else {"level": "1"})
+        if self.codec == "prores":
+            return "prores_ks", {"profile": "4444" if "444" in self.format else "hq"}
+        return "wrapped_avframe", {}
 
     def add_stream(self, container: OutputContainer) -> av.VideoStream:
         name, options = self._encoder()
@@ -174,7 +182,9 @@ class VideoPlan:
         try:
             context.open()
         except av.FFmpegError as error:
-            raise StreamSRError(f"{self.codec} cannot encode {self.width}x{self.height}; use --codec ffv1.") from error
+            raise StreamSRError(
+                f"{self.codec} cannot encode {self.format} at {self.width}x{self.height}; try another --codec."
+            ) from error
         return stream
 
 
