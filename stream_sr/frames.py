@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 SITINGS = ("left", "center", "topleft")
 PEAKS = {torch.uint8: 255, torch.uint16: 65535, torch.float16: 1, torch.bfloat16: 1, torch.float32: 1, torch.float64: 1}
+PACKED_RGB = ("rgb24", "bgr24", "rgb48le")
 FLOAT_LIMIT = 4.0  # Overshoot is clipped. A value past this means another range, such as 0..255.
 
 
@@ -89,7 +90,7 @@ def _open_tensor(frame: Tensor, scale: int, channels: str) -> Planes:
 
 
 def _video_planes(frame: "av.VideoFrame") -> list[Tensor]:
-    count = 3 if frame.format.name in ("rgb24", "bgr24") else 1
+    count = 3 if frame.format.name in PACKED_RGB else 1
     dtype = np.dtype(np.uint8 if frame.format.components[0].bits == 8 else np.uint16)
     views = []
     for plane in frame.planes:
@@ -104,13 +105,13 @@ def _working_format(source: "av.VideoFormat") -> str:
     name, parts = source.name, source.components
     bits = max(part.bits for part in parts)
     planar = name.startswith(("yuv", "gray")) and len({part.plane for part in parts}) == len(parts)
-    if name in ("rgb24", "bgr24") or (planar and 8 <= bits <= 16 and not source.is_big_endian and "f" not in name):
+    if name in PACKED_RGB or (planar and 8 <= bits <= 16 and not source.is_big_endian and "f" not in name):
         return name
-    if source.has_palette or source.is_bayer or (source.is_rgb and bits <= 8 and len(parts) == 3):
-        return "rgb24"
+    if source.has_palette or (source.is_rgb and len(parts) == 3):
+        return "rgb24" if bits <= 8 else "rgb48le"
     alpha = "a" if len(parts) in (2, 4) else ""
     sampling = {(2, 2): "420", (2, 1): "422"}.get((4 // source.chroma_width(4), 4 // source.chroma_height(4)), "444")
-    return f"yuv{alpha}{sampling}p{'16le' if bits > 8 or source.is_rgb else ''}"
+    return f"yuv{alpha}{sampling}p{'16le' if bits > 8 else ''}"
 
 
 def _open_video(frame: "av.VideoFrame", scale: int, siting: str | None) -> Planes:
@@ -139,5 +140,5 @@ def _open_video(frame: "av.VideoFrame", scale: int, siting: str | None) -> Plane
         "bgr" if name == "bgr24" else "rgb",
         ((down, across), (down, across), (0.0, 0.0))[: len(inputs) - 1],
     )
-    own = "rgb24" if name == "rgb24" and (frame.format.has_palette or frame.format.is_bayer) else frame.format.name
+    own = name if (frame.format.has_palette or frame.format.is_bayer) else frame.format.name
     return Planes(layout, inputs, _video_planes(large), lambda: large.reformat(format=own))

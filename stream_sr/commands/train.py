@@ -33,6 +33,8 @@ def train(
     """Fine-tune or train a model on your own material."""
     settings = Settings(scale=scale, preset=preset or "balanced", device=device)
     require_choice("method", method, ("fusion", "lle"))
+    if every and method == "lle":
+        raise SettingsError("--all trains fusion models; leave it out to make a dictionary.")
     if scratch and model:
         raise SettingsError("--scratch and --model name two starting points; use one.")
 
@@ -40,6 +42,7 @@ def train(
     from rich.progress import Progress
 
     from stream_sr.devices import resolve_device
+    from stream_sr.methods import dictionary
     from stream_sr.train import job
     from stream_sr.train.gather import list_files, read_material
 
@@ -59,6 +62,11 @@ def train(
         require_writable(each.checkpoint, inputs=files, overwrite=overwrite or each.checkpoint == each.parent)
     place = resolve_device(settings.device)
     material = read_material(files, seed)
+    if method == "lle":
+        pictures = material.pictures + [clip[0] for clip in material.clips]
+        dictionary.train([picture.astype("float32") / 255 for picture in pictures], scale, output, seed)
+        echo(f"{output}: a dictionary from {len(pictures)} pictures")
+        return
     plan = job.Plan(steps=steps, limit_seconds=60 * (minutes or float("inf")), rate=rate, seed=seed, credit=credit)
     with Progress(console=Console(stderr=True)) as progress:
         lines = job.run(targets, material, plan, place, progress)

@@ -1,0 +1,20 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Read when the kernels are defined.
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def triton_backend():
+    """The Triton kernels and their device: the GPU if there is one, else the CPU through the interpreter."""
+    pytest.importorskip("triton", reason="Triton is only built for Linux")
+    from stream_sr.kernels import cuda
+
+    return cuda, torch.device("cuda" if torch.cuda.is_available() else "cpu")
