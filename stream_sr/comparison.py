@@ -1,7 +1,7 @@
 """Run methods on the same frames, score them, and lay the results out as one page."""
 
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from fractions import Fraction
 from importlib.resources import files
@@ -48,6 +48,7 @@ class Result:
 def run(settings: Settings, lumas: Sequence[Plane], last: int) -> tuple[list[Plane], float]:
     """A method's results for the `last` frames, as if it had been fed them all, and the last one's time in ms."""
     earlier, wanted = lumas[:-last], lumas[-last:]
+    upscale: Callable[..., Plane]
     if settings.method in MULTI_FRAME_METHODS:
         windowed = methods.create(settings, torch.device("cpu"))
         assert isinstance(windowed, Windowed)
@@ -66,11 +67,11 @@ def run(settings: Settings, lumas: Sequence[Plane], last: int) -> tuple[list[Pla
 
 def score(pictures: Sequence[Plane], truths: Sequence[Plane], border: int = BORDER_PX) -> Scores:
     ours, theirs = 255 * np.stack(pictures), 255 * np.stack(truths)
-    means = (
+    psnr, ssim, edge_width = (
         float(np.mean([metric(a, b, border=border) for a, b in zip(ours, theirs, strict=True)]))
         for metric in (metrics.psnr, metrics.ssim, metrics.edge_width)
     )
-    return Scores(*means, flicker=metrics.flicker(ours, theirs, border=border) if len(ours) > 1 else np.nan)  # type: ignore[misc]
+    return Scores(psnr, ssim, edge_width, metrics.flicker(ours, theirs, border=border) if len(ours) > 1 else np.nan)
 
 
 def _url(png: bytes) -> str:

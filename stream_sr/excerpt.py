@@ -11,7 +11,7 @@ from stream_sr.errors import StreamSRError
 from stream_sr.media import colour
 from stream_sr.media.clock import ticks
 from stream_sr.media.container import PIPE
-from stream_sr.media.filters import ACCURATE, Chain, rows
+from stream_sr.media.filters import ACCURATE, Chain
 from stream_sr.media.reader import Reader
 from stream_sr.methods.planes import Plane, enlarge
 from stream_sr.pipeline import LUMA_WEIGHTS
@@ -70,7 +70,8 @@ def colours(frame: av.VideoFrame) -> Plane:
         return frame.to_ndarray() / np.float32(peak)
     format = colour.working_format(frame.format, chroma="444")
     full = next(Chain(frame, [f"scale={ACCURATE}", f"format={format}"])(frame))
-    luma, *chroma = (rows(plane).view(np.min_scalar_type(peak))[:, : frame.width].astype("f") for plane in full.planes)
+    stored = (np.frombuffer(memoryview(plane), np.min_scalar_type(peak)) for plane in full.planes)
+    luma, *chroma = (rows.reshape(frame.height, -1)[:, : frame.width].astype("f") for rows in stored)
     level = (peak + 1) // 256
     black, white, swing = (
         (16 * level, 235 * level, 224 * level) if full.color_range == colour.LIMITED else (0, peak, peak)

@@ -45,7 +45,7 @@ def edge_width(picture: ArrayLike, truth: ArrayLike | None = None, *, border: in
     dy, dx = np.gradient(_inner(picture if truth is None else truth, border))
     strength = np.hypot(dy, dx)
     sites = np.array(np.nonzero(strength > EDGE_FLOOR))
-    peak = strength[*sites]
+    peak: NDArray[np.float64] = strength[strength > EDGE_FLOOR]
     across = np.stack([dy[*sites], dx[*sites]]) / peak
 
     def sample(plane: NDArray[np.float64], steps: int) -> NDArray[np.float64]:

@@ -47,7 +47,7 @@ def _module(method: str) -> ModuleType:
 
 
 def make_still(excerpt: Excerpt, settings: Settings, scale: int, count: int) -> Still:
-    """Enlarge the chosen frame by `scale`, which unlike that of `settings` may be up to 8, from up to `count` frames."""
+    """Enlarge the chosen frame by `scale`, which may exceed that of `settings`, from up to `count` frames."""
     require_size(excerpt.chosen.width, excerpt.chosen.height, scale, count)
     small = colours(excerpt.chosen)
     luma, name = luma_of(small), settings.method
@@ -77,7 +77,7 @@ def make_still(excerpt: Excerpt, settings: Settings, scale: int, count: int) -> 
 
 def square_pixels(picture: Plane, pixel_aspect: Fraction) -> Plane:
     """Stretch the shorter side of anamorphic pixels, since picture viewers take all pixels as square."""
-    across, down = float(max(pixel_aspect, 1)), float(max(1 / pixel_aspect, 1))
+    across, down = max(float(pixel_aspect), 1), max(float(1 / pixel_aspect), 1)
     return np.atleast_3d(cv2.resize(picture, None, fx=across, fy=down, interpolation=cv2.INTER_CUBIC))
 
 

@@ -5,22 +5,24 @@ from numpy.typing import NDArray
 from torch import from_numpy
 
 from stream_sr.kernels.cpu.jit import helper, kernel
+from stream_sr.kernels.cpu.simd import NATIVE, load, pointer, splat, store
 from stream_sr.kernels.cpu.turns import Turns, share
 
 Floats = NDArray[np.float32]
 
 TABLE_STEPS = 2048  # Entries of a kernel table per squared pixel of distance.
 TABLE_SIZE = TABLE_STEPS // 2 + 1  # No site is further than half a pixel's diagonal from the nearest pixel.
+LANES = 2 * NATIVE
 HALF = np.float32(0.5)
 
 
 @helper
-def _site(phase: int, scale: int) -> float:
+def _site(phase: int, scale: int) -> np.float32:
     return (np.float32(phase) + HALF) / np.float32(scale) - HALF
 
 
 @helper
-def _entry(dy: float, dx: float) -> int:
+def _entry(dy: float, dx: float) -> np.uint32:
     return np.uint32((dy * dy + dx * dx) * np.float32(TABLE_STEPS) + HALF)
 
 
@@ -67,34 +69,42 @@ def _gather(
 def gather_shifted(frames: Floats, shifts: Floats, table: Floats, scale: int) -> Floats:
     """`gather` for frames that only shift, by (N, 2). Weights then repeat in every pixel, and whole rows are summed."""
     out = np.empty(np.multiply(frames.shape[1:], scale), np.float32)
-    _gather_shifted(frames, shifts, table, scale, from_numpy(out))
+    _gather_shifted(np.ascontiguousarray(frames), shifts, table, scale, from_numpy(out))
     return out
 
 
 @kernel
 def _gather_shifted(turns: Turns, frames: Floats, shifts: Floats, table: Floats, scale: int, out: Floats) -> None:
     count, height, width = frames.shape
+    weights, origins, steps = np.empty(count, np.float32), np.empty(count, np.intp), np.empty(count, np.intp)
     for row in share(turns, height * scale, 8):
         y, site_y = row // scale, _site(row % scale, scale)
-        line, total, changes = out[row], np.empty(width, np.float32), np.empty(width + 1, np.float64)
+        line, pixels, total = out[row], pointer(frames), np.empty(width, np.float32)
         for phase in range(scale):
-            total[:], changes[:] = 0, 0
+            used, start, stop, weight_sum = 0, 0, width, np.float32(0)
             for k in range(count):
                 v, u = shifts[k, 0] + site_y, shifts[k, 1] + _site(phase, scale)
                 i, j = y + int(np.rint(v)), int(np.rint(u))
-                if 0 <= i < height and abs(j) < width:
-                    weight = table[_entry(v - np.rint(v), u - np.rint(u))]
-                    start, stop = max(-j, 0), min(width - j, width)
-                    for x in range(np.uint64(stop - start)):
-                        total[np.uint64(start) + x] += weight * frames[k, i, np.uint64(start + j) + x]
-                    changes[start] += weight
-                    changes[stop] -= weight
-            weights, inverse = 0.0, np.float32(0)
+                if 0 <= i < height:
+                    weights[used] = table[_entry(v - np.rint(v), u - np.rint(u))]
+                    origins[used], steps[used] = (k * height + i) * width + j, j
+                    used, start, stop = used + 1, max(start, -j), min(stop, width - j)
+                    weight_sum += weights[used - 1]
+            if stop - start < LANES:
+                start = stop = 0
+            for left in range(start, stop, LANES):  # Every frame covers these columns.
+                x, sums = min(left, stop - LANES), splat(np.float32(0), LANES)
+                for k in range(used):
+                    sums = sums + weights[k] * load(pixels, origins[k] + x, LANES)
+                store(pointer(total), x, sums * (np.float32(1) / weight_sum))
+            for edge in range(width - (stop - start)):
+                x, value, weight_sum = edge if edge < start else edge + stop - start, np.float32(0), np.float32(0)
+                for k in range(used):
+                    if 0 <= x + steps[k] < width:
+                        value, weight_sum = value + weights[k] * pixels[origins[k] + x], weight_sum + weights[k]
+                total[x] = value / weight_sum
             for x in range(width):
-                if changes[x]:  # The sum of weights changes only where a frame begins or ends.
-                    weights += changes[x]
-                    inverse = np.float32(1 / weights)
-                line[np.uint64(x * scale + phase)] = total[x] * inverse
+                line[np.uint64(x * scale + phase)] = total[x]
 
 
 def filter_symmetric(plane: Floats, quadrant: Floats) -> Floats:
@@ -102,23 +112,34 @@ def filter_symmetric(plane: Floats, quadrant: Floats) -> Floats:
 
     Rows that share a tap are added first. OpenCV's general filter takes several times as long.
     """
-    out = np.zeros_like(plane)
-    _filter_symmetric(plane, quadrant, from_numpy(out))
+    taps = quadrant.copy()
+    taps[0] /= 2  # The middle row and column pair with themselves.
+    taps[:, 0] /= 2
+    out = np.empty_like(plane)
+    _filter_symmetric(plane, taps, from_numpy(out))
     return out
 
 
 @kernel
-def _filter_symmetric(turns: Turns, plane: Floats, quadrant: Floats, out: Floats) -> None:
+def _filter_symmetric(turns: Turns, plane: Floats, taps: Floats, out: Floats) -> None:
     height, width = plane.shape
-    reach = len(quadrant) - 1
+    reach = len(taps) - 1
+    pairs, total = np.zeros((reach + 1, width + 2 * reach + LANES), np.float32), np.empty(width + LANES, np.float32)
     for y in share(turns, height, 8):
-        total, pair = out[y], np.empty(width + 2 * reach, np.float32)
         for i in range(reach + 1):
-            above, below, middle = plane[max(y - i, 0)], plane[min(y + i, height - 1)], pair[reach:]
+            above, below, middle = plane[max(y - i, 0)], plane[min(y + i, height - 1)], pairs[i, reach:]
             for x in range(width):
                 middle[x] = above[x] + below[x]
-            pair[:reach], pair[reach + width :] = middle[0], middle[width - 1]
-            for j in range(reach + 1):
-                tap = quadrant[i, j] * (HALF if i == 0 else np.float32(1)) * (HALF if j == 0 else np.float32(1))
-                for x in range(np.uint64(width)):
-                    total[x] += tap * (pair[np.uint64(reach - j) + x] + pair[np.uint64(reach + j) + x])
+            for j in range(reach):
+                pairs[i, j], middle[width + j] = middle[0], middle[width - 1]
+        for x in range(0, width, LANES):
+            sums = splat(np.float32(0), LANES)
+            for i in range(reach + 1):
+                at = i * pairs.shape[1] + reach + x
+                for j in range(reach + 1):
+                    sums = sums + taps[i, j] * (
+                        load(pointer(pairs), at - j, LANES) + load(pointer(pairs), at + j, LANES)
+                    )
+            store(pointer(total), x, sums)
+        for x in range(width):
+            out[y, x] = total[x]

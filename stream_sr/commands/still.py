@@ -36,7 +36,7 @@ def still(
 ) -> None:
     """Make one best picture from the frames round a moment."""
     require_choice("scale", scale, tuple(range(2, 9)))
-    require_choice("bits", bits or 8, (8, 16))
+    require_choice("bits", 8 if bits is None else bits, (8, 16))
     settings = Settings(
         method=method, motion=motion, preset=preset or "balanced", sharpen=sharpen, model=model, device=device
     )

@@ -8,11 +8,12 @@ import numpy as np
 
 from stream_sr.kernels.spec import CELL, LEVEL
 from stream_sr.kernels.workspace import Workspace
-from stream_sr.methods.motion import follow, per_pixel, pool, refine
+from stream_sr.methods.motion import coordinates, follow, per_pixel, pool, refine
 from stream_sr.methods.planes import KERNELS, Plane, as_batch, blur, spatial_noise
 from stream_sr.registration import build_pyramid, register
 
 LEAST_OVERLAP = 0.25
+DOUBTFUL_STEP_PX = 1.5
 LIGHT_CELLS = 2.0  # The deviation of the window over which lighting is matched.
 
 
@@ -57,9 +58,12 @@ class Anchor:
         last = self._reference
         for frame in frames:
             detail = self._band.of(frame)
-            near, far = (self._settle(detail, start) for start in self._starts(last, frame, cells))
-            # Repeating texture fits as well a whole period away, so the long reach has to be clearly better.
-            mismatch, found = far if far[0] < 0.9 * near[0] else near
+            start = self._extend(cells, last, frame)
+            mismatch, found = self._settle(detail, start)
+            if self._band is FINE or np.median(abs(start - cells).max(0)) > DOUBTFUL_STEP_PX:
+                # A pyramid can lock onto repeating texture a period away, so its answer has to be clearly better.
+                near = self._settle(detail, cells)
+                mismatch, found = (mismatch, found) if mismatch < 0.9 * near[0] else near
             if mismatch < self._band.mismatch:
                 last, cells = frame, found
                 yield self._relit(frame, cells), cells
@@ -74,13 +78,12 @@ class Anchor:
         light = blur(light * seen, LIGHT_CELLS) / (blur(seen, LIGHT_CELLS) + 1e-6)
         return frame - follow(per_pixel(light[None], frame.shape)[0], -field)
 
-    def _starts(self, last: Plane, frame: Plane, cells: Plane) -> tuple[Plane, Plane]:
-        """Extend `cells` from `last` to `frame`: once by a short shift alone, and once by the whole pyramid."""
+    def _extend(self, cells: Plane, last: Plane, frame: Plane) -> Plane:
+        """Carry the motion to `last` on to `frame`."""
         with self._workspace.round():
-            ours, theirs = (build_pyramid(KERNELS, as_batch(plane)) for plane in (last, frame))
-            steps = register(KERNELS, ours[:1], theirs[:1], "translation"), register(KERNELS, ours, theirs, self._kind)
-            near, far = (cells + [follow(axis, cells / CELL) for axis in step.flow[0, :2].numpy()] for step in steps)
-        return (cells if self._band is FINE else near), far  # A pyramid is blurred, even at its base.
+            pyramids = build_pyramid(KERNELS, as_batch(last)), build_pyramid(KERNELS, as_batch(frame))
+            step = register(KERNELS, *pyramids, self._kind).flow[0, :2].numpy()
+            return cells + np.stack([follow(axis, cells / CELL) for axis in step])
 
     def _settle(self, detail: Plane, cells: Plane) -> tuple[float, Plane]:
         """Refine the motion. Also returns the mismatch: 1 less the correlation, with the noise's share taken out."""
@@ -101,7 +104,7 @@ class Anchor:
 def _inside(field: Plane) -> Plane:
     """1 where a pixel and its match both lie clear of the edges, near which a band is not to be trusted."""
     height, width = field.shape[1:]
-    y, x = np.indices((height, width), np.float32, sparse=True)
+    y, x = coordinates(height, width)
     reach_y, reach_x = height / 2 - min(3, height / 8), width / 2 - min(3, width / 8)
     y, x = y - (height - 1) / 2, x - (width - 1) / 2
     within = (abs(y + field[0]) < reach_y) & (abs(x + field[1]) < reach_x) & (abs(y) < reach_y) & (abs(x) < reach_x)

@@ -11,7 +11,7 @@ from torch import Tensor
 from stream_sr.kernels.spec import CELL
 from stream_sr.methods.anchor import Anchor
 from stream_sr.methods.motion import per_pixel
-from stream_sr.methods.planes import Plane, spatial_noise
+from stream_sr.methods.planes import Plane, spatial_noise, typical_slope
 from stream_sr.settings import Settings
 
 MULTI_FRAME_METHODS = ("seq-nn", "mlp-pnn", "map", "tikhonov", "flow-map")  # The module of each has a `fuse`.
@@ -27,18 +27,18 @@ class Burst:
     kind: str
     noise: float  # The sensor's, as a deviation in 0..1.
     disagreement: float  # The same with glints, tools and misregistration: the noise of a method that trusts all alike.
+    slope: float  # The reference's `typical_slope`.
 
 
 def make_burst(frames: Plane, cells: Plane, kind: str) -> Burst:
     """A burst whose motion is known."""
     motion = np.stack([per_pixel(field, frames.shape[1:]) for field in cells])
-    noise = spatial_noise(frames[0])
-    gaps = np.sort(_coincident_gaps(frames, motion))
-    if not gaps.size:
-        return Burst(frames, cells, motion, kind, noise, noise)
-    # For normal noise the smaller nine tenths average 0.93 deviations. A median would jump by whole levels.
-    typical = float(gaps[: int(0.9 * gaps.size) + 1].mean() / 0.93)
-    return Burst(frames, cells, motion, kind, min(noise, typical), float(np.sqrt(np.mean(gaps**2) / 2)))
+    noise = disagreement = spatial_noise(frames[0])
+    if (gaps := np.sort(_coincident_gaps(frames, motion))).size:
+        # For normal noise the smaller nine tenths average 0.93 deviations. A median would jump by whole levels.
+        noise = min(noise, float(gaps[: int(0.9 * gaps.size) + 1].mean() / 0.93))
+        disagreement = float(np.sqrt(np.mean(gaps**2) / 2))
+    return Burst(frames, cells, motion, kind, noise, disagreement, typical_slope(frames[0], noise))
 
 
 def register_burst(reference: Plane, sides: Sequence[Sequence[Plane]], kind: str) -> Burst:

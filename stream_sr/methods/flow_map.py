@@ -3,8 +3,9 @@
 import numpy as np
 import torch
 
+from stream_sr.kernels.cpu.scattered import MARGIN_LR_PX
 from stream_sr.methods.burst import Burst, Windowed
-from stream_sr.methods.planes import Plane, blur
+from stream_sr.methods.planes import Plane, back_project, blur, enlarge, shrink
 from stream_sr.methods.reconstruction import Reconstruction, total_variation
 from stream_sr.settings import Settings
 
@@ -17,6 +18,7 @@ SLACK_PX = (0.5, 0.3, 0.2)
 OUTLIER = 2.5  # A sample is as likely hidden as visible where the squared errors are this many times those allowed.
 REFERENCE_WEIGHT = 2.0  # The reference alone has no error of registration, lighting or focus.
 SUPPORT_FRAMES = 3  # Where more others than this are visible, its samples are doubted as theirs are.
+CAUTION = 2.5  # Half of the finest detail is kept where it explains this many times the error that it leaves.
 
 
 def _update_weights(estimate: Reconstruction, slack: Plane) -> None:
@@ -40,6 +42,35 @@ def _update_weights(estimate: Reconstruction, slack: Plane) -> None:
     estimate.weights[0] = REFERENCE_WEIGHT * (alone + (1 - alone) * estimate.weights[0])
 
 
+def _held_to_reference(estimate: Reconstruction, noise: float) -> Plane:
+    """The estimate at input resolution, with whatever it took from the reference beyond noise put back."""
+    held = shrink(estimate.picture, estimate.scale)
+    taken = estimate.frames[0] - held
+    coarse = blur(taken, 1)
+    for band, share_of_noise in ((coarse, 0.08), (taken - coarse, 0.76)):
+        held += band * (1 - share_of_noise * noise**2 / (blur(band**2, 2) + 1e-12)).clip(0)
+    return held
+
+
+def _supported(estimate: Reconstruction, held: Plane, noise: float) -> Plane:
+    """Enlarge `held` with the estimate's finer detail, as far as the other frames bear that detail out.
+
+    In soft or compressed video there is little to find, and the solver turns the frames' differences into texture.
+    """
+    scale, others = estimate.scale, range(1, len(estimate.frames))
+    plain = back_project(enlarge(held, scale), held, scale)
+
+    def misfit(picture: Plane) -> Plane:
+        sensed = estimate.sense(np.pad(picture, MARGIN_LR_PX * scale, "edge"))
+        return blur(sum((estimate.weights[k] * estimate.samples(sensed, k)[0] ** 2 for k in others), 0 * held), 3)
+
+    left = misfit(estimate.picture)
+    explained = (misfit(plain) - left).clip(1e-14)
+    unexplained = (left - noise**2 * blur(estimate.weights[1:].sum(0), 3)).clip(0)
+    belief = enlarge(explained**2 / (explained**2 + (CAUTION * unexplained) ** 2), scale, "bilinear")
+    return back_project(back_project(plain + belief * (estimate.picture - plain), held, scale), held, scale)
+
+
 def fuse(burst: Burst, scale: int) -> Plane:
     estimate = Reconstruction(burst, scale)
     _, slopes, _ = estimate.samples(estimate.sense(estimate.scene), 0)
@@ -49,7 +80,7 @@ def fuse(burst: Burst, scale: int) -> Plane:
             estimate.reregister()
         _update_weights(estimate, slack_px**2 * texture)
         estimate.solve(total_variation(estimate.scene, STRENGTH * estimate.noise**2, estimate.slope), STEPS)
-    return estimate.picture
+    return _supported(estimate, _held_to_reference(estimate, burst.noise), burst.noise)
 
 
 def create(settings: Settings, device: torch.device) -> Windowed:

@@ -10,6 +10,8 @@ from stream_sr.methods.planes import Plane
 from stream_sr.models.mlp_pnn import FILTER_FRAMES, NOISES, shipped
 from stream_sr.settings import Settings
 
+TRAINING_SLOPE = 16 * LEVEL  # The `typical_slope` of the pictures that the filters are fitted to.
+
 
 def _between(choices: Plane, positions: tuple[int, ...], at: float) -> Plane:
     """Interpolate along the first axis, whose entries were trained at `positions`."""
@@ -18,9 +20,10 @@ def _between(choices: Plane, positions: tuple[int, ...], at: float) -> Plane:
 
 
 def fuse(burst: Burst, scale: int) -> Plane:
-    table, filters = (
-        _between(shipped()[name], NOISES, burst.disagreement / LEVEL) for name in ("tables", f"filters_x{scale}")
-    )
+    noise = burst.disagreement / LEVEL
+    table = _between(shipped()["tables"], NOISES, noise)
+    # The best linear filter depends on the noise as a share of the contrast.
+    filters = _between(shipped()[f"filters_x{scale}"], NOISES, noise * TRAINING_SLOPE / burst.slope)
     if burst.kind == "translation":
         fused = gather_shifted(burst.frames, burst.motion[:, :, 0, 0].copy(), table, scale)
     else:

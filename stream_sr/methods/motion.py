@@ -3,8 +3,11 @@
 `cells` is float32 (2, h, w), as the pipeline's flow: (dy, dx) from each cell of the reference to the frame.
 """
 
+from functools import lru_cache
+
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_sr.kernels.spec import CELL, LEVEL
 from stream_sr.methods.planes import Plane, blur
@@ -31,9 +34,13 @@ def per_pixel(cells: Plane, shape: tuple[int, ...]) -> Plane:
     return np.stack([cv2.resize(axis, None, fx=CELL, fy=CELL)[CELL:, CELL:][: shape[0], : shape[1]] for axis in wide])
 
 
+def coordinates(height: int, width: int) -> tuple[Plane, Plane]:
+    return np.arange(height, dtype=np.float32)[:, None], np.arange(width, dtype=np.float32)
+
+
 def follow(plane: Plane, field: Plane, interpolation: int = cv2.INTER_LINEAR) -> Plane:
     """Read `plane` at each of its positions plus `field` (2, H, W)."""
-    y, x = np.indices(plane.shape, np.float32, sparse=True)
+    y, x = coordinates(*plane.shape)
     return np.asarray(cv2.remap(plane, x + field[1], y + field[0], interpolation, None, cv2.BORDER_REPLICATE))
 
 
@@ -42,10 +49,15 @@ def pool(plane: Plane) -> Plane:
     return np.asarray(cv2.resize(whole, None, fx=1 / CELL, fy=1 / CELL, interpolation=cv2.INTER_AREA))
 
 
+@lru_cache(2)
+def _monomials(height: int, width: int) -> NDArray[np.float64]:
+    y, x = (np.indices((height, width)) / max(height, width) - 0.5).reshape(2, -1)
+    return np.stack([np.ones_like(y), y, x, y * y, y * x, x * x])
+
+
 def _fit(tensor: Plane, sides: Plane, kind: str) -> Plane:
     """The global motion that best solves each cell's equations, [[yy, yx], [yx, xx]] @ motion = sides."""
-    y, x = (np.indices(sides.shape[1:]) / max(sides.shape[1:]) - 0.5).reshape(2, -1)
-    monomials = np.stack([np.ones_like(y), y, x, y * y, y * x, x * x])
+    monomials = _monomials(*sides.shape[1:])
     yy, yx, xx = (monomials * part.ravel() @ monomials.T for part in tensor)
     model = MODELS[kind]
     gram, side = model @ np.block([[yy, yx], [yx, xx]]) @ model.T, model @ (sides.reshape(2, -1) @ monomials.T).ravel()

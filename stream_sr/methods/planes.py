@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import cv2
 import numpy as np
@@ -14,7 +15,7 @@ from stream_sr.kernels import Backend, reference, select, spec
 from stream_sr.kernels.filters import interpolation_taps
 from stream_sr.settings import SCALES
 
-Plane = NDArray[np.float32]
+Plane = NDArray[Any]  # Always float32, which NumPy's type stubs lose track of in arithmetic.
 
 KERNELS = select(torch.device("cpu"))
 _taps = cache(interpolation_taps)
@@ -68,4 +69,13 @@ def spatial_noise(frame: Plane) -> float:
     """The pipeline's estimate, over the whole frame. Fine texture everywhere makes it too high."""
     octaves = KERNELS.estimate_noise(as_batch(frame)).numpy()
     lively = octaves[octaves > 0]  # Black borders and burnt-out glare have none.
-    return spec.NOISE_FLOOR * spec.LEVEL * 2 ** (float(np.median(lively)) if lively.size else 0)
+    typical = float(np.median(lively)) if lively.size else 0
+    if typical > spec.NOISE_OCTAVES - 1:  # Near the top of its range.
+        return 4 * spatial_noise(frame / 4)
+    return 1.15 * spec.NOISE_FLOOR * spec.LEVEL * 2**typical  # It favours the smoothest patches, and so reads low.
+
+
+def typical_slope(frame: Plane, noise: float) -> float:
+    """The RMS difference of neighbouring pixels, less their noise. Enlarging divides its square by about the scale."""
+    squares = sum(float(np.square(np.diff(frame, axis=axis)).sum()) for axis in (0, 1)) / (2 * frame.size)
+    return max(squares - 2 * noise**2, squares / 8, spec.LEVEL**2) ** 0.5

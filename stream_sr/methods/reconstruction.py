@@ -5,6 +5,7 @@ errors plus a prior's penalty on differences between neighbours solves one spars
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import cv2
 import numpy as np
@@ -20,7 +21,7 @@ Operator = Callable[[Plane], Plane]
 LEAST_NOISE = 1.0 * LEVEL  # Stands for rounding, and for what the model of motion and optics leaves out.
 REGION_PX = 25
 # A stencil's neighbours: the sites that have one, those neighbours, and 1 / their squared distance.
-NEIGHBOURS = (
+NEIGHBOURS: tuple[tuple[Any, Any, float], ...] = (
     (np.s_[:, :-1], np.s_[:, 1:], 1.0),
     (np.s_[:-1], np.s_[1:], 1.0),
     (np.s_[:-1, :-1], np.s_[1:, 1:], 0.5),
@@ -63,7 +64,7 @@ def smoothness(scene: Plane, weigh: Callable[[Plane], Plane | float]) -> Plane:
 
 
 def total_variation(scene: Plane, strength: float, slope: float) -> Plane:
-    """The quadratic that touches a penalty on absolute slopes at `scene`, whose `typical_slope` is `slope`.
+    """The quadratic that touches a penalty on absolute slopes at `scene`, whose RMS slope is about `slope`.
 
     Slopes are pooled over a few pixels in each direction apart, which smooths along edges and leaves no staircases.
     They are measured against what is typical of both the picture and the region, so that plain regions stay clean.
@@ -76,12 +77,6 @@ def total_variation(scene: Plane, strength: float, slope: float) -> Plane:
     return smoothness(scene, weigh)
 
 
-def typical_slope(luma: Plane, noise: float, scale: int) -> float:
-    """The RMS difference of neighbouring output pixels that the input's own, less their noise, lead one to expect."""
-    squares = sum(float(np.square(np.diff(luma, axis=axis)).sum()) for axis in (0, 1)) / (2 * luma.size)
-    return float(np.sqrt(max(squares - 2 * noise**2, squares / 10, LEVEL**2) / scale))
-
-
 class Reconstruction:
     """An estimate of the scene, with a margin round the reference, and of how each frame shows it."""
 
@@ -89,7 +84,7 @@ class Reconstruction:
         self.frames, self.kind, self.scale = burst.frames, burst.kind, scale
         self.cells, self.motion = burst.cells.copy(), burst.motion.copy()
         self.noise = float(np.hypot(burst.noise, LEAST_NOISE))
-        self.slope = typical_slope(burst.frames[0], burst.noise, scale)
+        self.slope = burst.slope / scale**0.5
         self.weights = np.ones_like(burst.frames)  # How far each sample is trusted.
         self.scene = enlarge(np.pad(burst.frames[0], MARGIN_LR_PX, "edge"), scale)
         self._taps = self._sensor_taps()
@@ -101,13 +96,13 @@ class Reconstruction:
 
     def sense(self, plane: Plane, *, transposed: bool = False) -> Plane:
         """Average over the input pixel whose top left corner is at each site."""
-        corner = self.scale if transposed else 1
-        return np.asarray(cv2.sepFilter2D(plane, -1, *self._taps[::-1], None, (corner, corner), 0, cv2.BORDER_CONSTANT))
+        (down, across), corner = self._taps, self.scale if transposed else 1
+        return np.asarray(cv2.sepFilter2D(plane, -1, across, down, None, (corner, corner), 0, cv2.BORDER_CONSTANT))
 
     def _sensor_taps(self) -> list[Plane]:
         """Down and across: a pixel's box, sharpened by as much as bilinear reading blurs these samples on average."""
-        phase = self.motion[..., ::3, ::3] * self.scale % 1
-        spreads = [np.average(part * (1 - part), weights=self.weights[:, ::3, ::3]) for part in phase.swapaxes(0, 1)]
+        phase = self.motion[..., ::7, ::7] * self.scale % 1
+        spreads = [np.average(part * (1 - part), weights=self.weights[:, ::7, ::7]) for part in phase.swapaxes(0, 1)]
         return [np.convolve(np.ones(self.scale) / self.scale, [-s / 2, 1 + s, -s / 2]).astype("f") for s in spreads]
 
     def solve(self, prior: Plane, steps: int, preconditioner: Operator = lambda plane: plane) -> None:

@@ -12,13 +12,15 @@ from scipy import fft
 from scipy.special import diric
 
 from stream_sr.kernels.cpu.scattered import apply_stencil
-from stream_sr.methods.planes import Plane, SingleFrame, enlarge, shrink, spatial_noise
-from stream_sr.methods.reconstruction import LEAST_NOISE, conjugate_gradient, total_variation, typical_slope
+from stream_sr.kernels.spec import LEVEL
+from stream_sr.methods.planes import Plane, SingleFrame, enlarge, shrink, spatial_noise, typical_slope
+from stream_sr.methods.reconstruction import LEAST_NOISE, conjugate_gradient, total_variation
 from stream_sr.settings import Settings
 
 ROUNDS = 3
 STEPS = 8
-STRENGTH = 0.05  # Of the prior: more flattens fine texture, less leaves noise.
+STRENGTH = 0.04  # Of the prior: more flattens fine texture, less leaves noise.
+MOST_NOISE = 5 * LEVEL  # One frame cannot tell more from fine texture, which must not be smoothed away.
 SPECTRAL = 0.5  # The spectral term's weight beside the spatial one's.
 
 
@@ -41,8 +43,8 @@ def upscale(luma: Plane, scale: int, *, spectral: float = SPECTRAL) -> Plane:
     def matrix(prior: Plane, picture: Plane) -> Plane:
         return pull(shrink(picture, scale), band(picture)) + apply_stencil(prior, picture)
 
-    noise = spatial_noise(luma)
-    strength, slope = STRENGTH * (noise**2 + LEAST_NOISE**2), typical_slope(luma, noise, scale)
+    noise = min(spatial_noise(luma), MOST_NOISE)
+    strength, slope = STRENGTH * (noise**2 + LEAST_NOISE**2), typical_slope(luma, noise) / scale**0.5
     picture = enlarge(luma, scale)
     with fft.set_workers(torch.get_num_threads()):
         side = pull(luma, fft.dctn(luma, norm="ortho") / response)
