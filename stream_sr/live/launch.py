@@ -1,0 +1,136 @@
+"""From a command's arguments to a running session."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from stream_sr.errors import ModelError, StreamSRError
+from stream_sr.live import addresses, cameras
+from stream_sr.live.broadcast import Broadcast, is_loopback_device
+from stream_sr.live.recorder import Recorder
+from stream_sr.live.replay import Replay
+from stream_sr.live.session import Session, say
+from stream_sr.live.sinks import Y4mSink, standard_output
+from stream_sr.live.sources import CameraFeed, NetworkFeed, Source, StandardInput
+from stream_sr.media.container import ContainerSource
+from stream_sr.outputs import require_writable
+
+
+def open_source(name: str, mode: cameras.Mode, *, loop: bool = False) -> Source:
+    is_file = os.path.exists(name) and not is_loopback_device(name)  # noqa: PTH110 (False for a name that is too long)
+    if name == "-" or addresses.scheme_of(name) or (is_file and not name.isdecimal()):
+        if mode != cameras.Mode():
+            raise StreamSRError("--size, --fps and --format choose a camera's mode, and this source is not a camera.")
+        if name == "-":
+            return StandardInput()
+        if not is_file:
+            return NetworkFeed(name)
+        replay = Replay(Path(name), loop=loop)
+        for note in replay.reader.notes:
+            say(note.partition("; ")[0].partition(" Use --")[0])
+        return replay
+    if camera := cameras.find_camera(name):
+        return CameraFeed(camera, mode)
+    raise StreamSRError(f"there is no file or camera {addresses.public_name(name)}; `stream-sr devices` lists cameras.")
+
+
+def add_outputs(session: Session, targets: list[str], *, overwrite: bool) -> None:
+    source, enhancer = session.source, session.enhancer
+    files = [Path(t) for t in targets if t != "-" and not addresses.scheme_of(t) and not is_loopback_device(t)]
+    if len(set(targets)) < len(targets) or len({os.path.realpath(file) for file in files}) < len(files):
+        raise StreamSRError("the same output is named twice.")
+    inputs = [source.reader.path] if isinstance(source, Replay) else []
+    inputs += [Path("/dev/stdin")] * isinstance(source, StandardInput) + [m for m in [enhancer.settings.model] if m]
+    for target in targets:
+        if target == "-":
+            session.add(Y4mSink(standard_output()))
+        elif (path := Path(target)) in files:
+            if addresses.public_name(target) != target and not path.parent.is_dir():
+                raise StreamSRError(
+                    f"cannot write {addresses.public_name(target)}: start a URL with rtsp:// or udp://."
+                )
+            require_writable(path, inputs=inputs, overwrite=overwrite)
+            scale = enhancer.settings.scale
+            session.add(Recorder(path, scale=scale, description=lambda: enhancer.description, overwrite=overwrite))
+        elif is_loopback_device(target) and not path.is_char_device():
+            raise StreamSRError(f"there is no device {target}; make one with `modprobe v4l2loopback exclusive_caps=1`.")
+        else:
+            session.add(Broadcast(target, alarm=session.alarm, description=lambda: enhancer.description))
+
+
+def watch(session: Session, *, folder: Path = Path(), split: bool = False, full_screen: bool = False) -> None:
+    """Run the session in a window, with a recording's sound."""
+    from stream_sr.live.sound import Sound
+    from stream_sr.live.viewer import Viewer
+    from stream_sr.live.window import Window
+
+    source, window = session.source, Window(f"stream-sr: {session.source.name}")
+    session.add(viewer := Viewer(window, session, folder=folder, split=split))
+    if isinstance(source, Replay) and isinstance(source.reader.source, ContainerSource):
+        source.sound = sound = Sound(source.reader.source)
+        if sound.unheard:
+            say("there is no sound device, so the recording plays silently.")
+    window.set_full_screen(full_screen)
+    with running(session):
+        try:
+            viewer.run()
+        finally:
+            window.close()  # Before the sinks are waited for: its last picture must not linger.
+
+
+def wait(session: Session, until: Callable[[], bool] = lambda: False) -> None:
+    """Run the session with no window."""
+    with running(session):
+        while session.attend() and not until():
+            time.sleep(0.05)
+
+
+@contextmanager
+def running(session: Session) -> Iterator[None]:
+    """Start the session and close it. Ctrl-C and SIGTERM only ask it to stop, so a recording is always finished."""
+    if (model := session.enhancer.settings.model) and not model.is_file():
+        raise ModelError(f"there is no model file {model}.")
+    caught = []
+
+    def stop(number: int, _: object) -> None:
+        caught.append(number)
+        session.stopping = True
+        signal.signal(number, signal.SIG_DFL)  # A second one does not wait.
+
+    handlers = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    sys.setswitchinterval(0.001)  # The default lets a thread that is importing torch hold a frame 5 ms at each call.
+    session.start()
+    try:
+        yield
+    finally:
+        session.close()
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    if caught:
+        raise SystemExit(128 + caught[0])
+
+
+@contextmanager
+def prompt_exit(session: Session) -> Iterator[None]:
+    """Leave at once if a thread is inside torch: nothing can interrupt it, and Python's exit would crash it."""
+    try:
+        yield
+    except (StreamSRError, SystemExit) as error:
+        if not session.busy:
+            raise
+        if isinstance(error, StreamSRError):
+            say(str(error))
+        os._exit(error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1)
+    if session.busy:
+        sys.stdout.flush()
+        os._exit(0)
+
+
+def summarise(session: Session) -> None:
+    skipped = [f"{sink.ring.dropped} more on the way to {sink.name}" for sink in session.sinks if sink.ring.dropped]
+    counts = [f"{session.captured} frames", f"{session.enhanced} enhanced", f"{session.dropped} dropped", *skipped]
+    say(", ".join(counts) + ".")
