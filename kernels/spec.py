@@ -13,6 +13,7 @@ BLOCK = 2  # Input pixels per side of a block, the net's pixel: twice the reach 
 NOISE_REGION = 32  # Input pixels per side of a noise estimate: local enough to follow brightness and borders.
 NOISE_PATCH = 8  # Pixels per side of the patches within a region, of which the smoothest count most.
 NOISE_FLOOR = 0.25  # In 8-bit levels: about the rounding noise of 8-bit video.
+NOISE_PRIOR = 1e-6  # Makes a wholly flat region read as NOISE_FLOOR.
 NOISE_BINS, NOISE_OCTAVES = 16, 6  # The kernel table's rows span 0.25 to 16 levels.
 DISTANCE_BINS = 32  # Its columns span squared distances of 0 to 0.5 input pixels.
 LEVEL = 1 / 255

@@ -64,6 +64,7 @@ def test_a_cut_is_told_from_a_move(backend):
 @pytest.mark.parametrize("levels", [1, 4, 10])
 def test_noise_is_measured_beside_a_black_border(backend, levels):
     image = 0.5 + torch.from_numpy(np.random.default_rng(0).normal(0, levels * LEVEL, (1, 96, 128))).float()
-    image[:, :, :16] = 0
+    image[:, :, :20] = 0
     estimate = NOISE_FLOOR * 2 ** backend.estimate_noise(image)
-    assert ((estimate > 0.75 * levels) & (estimate < 1.25 * levels)).all()
+    # A patch that is partly black reads low, which errs towards keeping detail.
+    assert ((estimate > 0.6 * levels) & (estimate < 1.25 * levels)).all()

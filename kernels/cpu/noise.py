@@ -26,7 +26,7 @@ def _estimate_noise(turns: Turns, image: Array, out: Array) -> None:
     for row in share(turns, out.shape[1], 1):
         top, source, spare = row * NOISE_REGION, plane(image), scratch(PATCH_ROOM)
         for column in range(out.shape[2]):
-            counted = inverse = 1e-4 * (NOISE_REGION // NOISE_PATCH) ** 2
+            counted = inverse = spec.NOISE_PRIOR * (NOISE_REGION // NOISE_PATCH) ** 2
             for y in range(top, top + NOISE_REGION, NOISE_PATCH):
                 for x in range(column * NOISE_REGION, (column + 1) * NOISE_REGION, NOISE_PATCH):
                     p, stride = patch(source, y - 1, x - 1, NOISE_PATCH + 2, NOISE_PATCH + 2, spare)

@@ -1,5 +1,6 @@
 """The net's 3x3 layers by Winograd's F(4x4, 3x3) (Lavin and Gray): a quarter of the multiplications, in float32."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -105,7 +106,7 @@ def _row(start: Address, y: int, height: int, stride: int, outside: Address) -> 
 @cache
 def _layer_kernel(inputs: int, outputs: int) -> Callable[..., None]:
     padded = outputs + -outputs % NATIVE
-    in_lanes, out_lanes = (NATIVE if channels % NATIVE == 0 else 8 for channels in (inputs, outputs))
+    in_lanes, out_lanes = (math.gcd(channels, NATIVE) for channels in (inputs, outputs))
     in_row, out_row, in_matrix, out_matrix = SPAN * inputs, 4 * TILES * outputs, TILES * inputs, TILES * padded
     in_rows, out_rows, in_matrices, out_matrices = 6 * in_row, 6 * out_row, 6 * in_matrix, 6 * out_matrix
 

@@ -59,7 +59,8 @@ def _update(grams: Value, motion: Value, out: Value, parts: Value, step: Value, 
     gram, first = tl.zeros((16, 16), tl.float32), 0
     while first < parts:
         for k in tl.static_range(8):
-            gram += tl.load(grams + (first + k) * 256 + i * 16 + j, mask=first + k < parts, other=0.0)
+            at = (first + k) * 256 + i * 16 + j
+            gram += tl.load(grams + at, mask=at < parts * 256, other=0.0)
         first += 8
     sums = _pick(gram, j == 10, 1)
     seen = _pick(sums, i == 10, 0)

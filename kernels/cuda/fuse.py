@@ -15,6 +15,7 @@ FLOOR, OCTAVES = tl.constexpr(spec.NOISE_FLOOR * spec.LEVEL), tl.constexpr(spec.
 NOISE_BINS, DISTANCE_BINS = tl.constexpr(spec.NOISE_BINS), tl.constexpr(spec.DISTANCE_BINS)
 GAIN, CUES = tl.constexpr(spec.FEATURE_GAIN), tl.constexpr(spec.CUES)
 CUBIC, MOVING = tl.constexpr(spec.CUBIC), tl.constexpr(spec.MOVING_PX2)
+PRIOR = tl.constexpr(spec.NOISE_PRIOR)
 FUSE_CELLS, FUSE_WARPS = 2, 1
 
 
@@ -29,7 +30,7 @@ def _estimate_noise(image: Value, out: Value, height: Value, width: Value) -> No
         weight = (1 - 3 * (k // 3 % 2)) * (1 - 3 * (k % 3 % 2))
         response += weight * read(image, y + (k // 3 - 1), x + (k % 3 - 1), height, width)
     energy = tl.sum(response * response, 1) * (1 / (36 * FLOOR * FLOOR * PATCH * PATCH))
-    counts, prior = energy / (energy + 1), 1e-4 * per_side * per_side
+    counts, prior = energy / (energy + 1), PRIOR * per_side * per_side
     variance = (tl.sum(counts) + prior) / (tl.sum(counts / (energy + 1)) + prior)
     tl.store(out + tl.program_id(1) * tl.num_programs(0) + tl.program_id(0), clamp(tl.log2(variance) / 2, 0.0, OCTAVES))
 

@@ -24,7 +24,7 @@ def estimate_noise(image: Tensor) -> Tensor:
     energy = pool(response**2, spec.NOISE_PATCH)
     counts = energy / (energy + 1)
     patches = spec.NOISE_REGION // spec.NOISE_PATCH
-    variance = (pool(counts, patches) + 1e-4) / (pool(counts / (energy + 1), patches) + 1e-4)
+    variance = (pool(counts, patches) + spec.NOISE_PRIOR) / (pool(counts / (energy + 1), patches) + spec.NOISE_PRIOR)
     return (torch.log2(variance) / 2).clamp(0, spec.NOISE_OCTAVES)
 
 
