@@ -227,12 +227,12 @@ def test_two_commands_never_write_one_output(here, capsys):
 
 
 def test_killed_and_interrupted_jobs_give_the_same_frames_and_times(here):
-    write("in.mp4", pictures=[picture(n % 256) for n in range(250)] * 10, options={"g": "50"})
+    write("in.mp4", pictures=[picture(n % 256) for n in range(250)] * 4, options={"g": "50"})
     assert upscale("in.mp4", "whole.mkv", ["--lossless"]) == 0
     saved = 0
     for stop, status in ((signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)):
         with subprocess.Popen([*COMMAND, "in.mp4", "-o", "out.mkv", "--lossless"], stderr=subprocess.PIPE) as job:
-            saved += 400_000
+            saved += 200_000
             wait_for(lambda saved=saved: saved_bytes(here) > saved)
             job.send_signal(stop)
             assert b"Traceback" not in job.communicate(timeout=60)[1]

@@ -272,8 +272,13 @@ def test_3d_is_not_taken_for_interlacing(pan, capsys):
     assert "--deinterlace" in said and "--stereo lines" in said
 
 
-def test_plain_video_draws_no_remark(capsys):
-    result(write("in.mp4", pictures=[picture(n, (128, 96), shift=3 * n) for n in TWELVE]))
+@pytest.mark.parametrize(
+    "scene", ["testsrc2=160x120:d=1", "testsrc=160x120:d=1,scroll=v=0.0084", "smptebars=160x120:d=1"]
+)
+def test_plain_video_draws_no_remark(scene, capsys):
+    with av.open(scene, format="lavfi") as source:
+        pictures = [frame.to_ndarray(format="rgb24") for frame in source.decode(video=0)]
+    assert len(result(write("in.mp4", pictures=pictures)).frames) == len(pictures)
     assert not capsys.readouterr().err
 
 
@@ -326,6 +331,12 @@ def test_strip_metadata_leaves_no_trace_of_the_tags(tmp_path, output):
     assert video.tags["comment"].startswith("enhanced by") and "theatre" not in video.tags["comment"]
 
 
+def test_dv_keeps_its_fields_and_timecode():
+    frames = [picture(n, (360, 144)).repeat(4, 0).repeat(2, 1) for n in range(3)]
+    video = result(write("in.dv", pictures=frames, codec="dvvideo", matrix=None, flag="bff"))
+    assert (video.numbers, video.times, video.tags["timecode"]) == ([0, 0, 1, 1, 2, 2], steady(6, 0.02), "00:00:00:00")
+
+
 @pytest.mark.parametrize("name", ["2026-01-02T10:30:00 salle é", "[bold]%03d", "pipe:0", "caf\udce9"])
 def test_any_name_is_a_file(name):
     assert result(write(f"{name}.mp4", 2), f"{name}.x2.mp4").numbers == [0, 1]
@@ -370,7 +381,7 @@ def test_a_folder_of_numbered_pictures_is_a_video(tmp_path):
     for n in TWELVE:
         Image.fromarray(picture(n)).save(f"in/frame{n}.png")
     (tmp_path / "in/frame5.png").write_bytes(b"ruined")
-    video = result("in", options=["--rate", "10"], status=3)
+    video = result("in", "in/out.mp4", ["--rate", "10"], status=3)
     assert (video.numbers, video.times) == ([n for n in TWELVE if n != 5], approx([n / 10 for n in TWELVE if n != 5]))
 
 
@@ -381,7 +392,7 @@ def test_a_photograph_is_turned_upright_and_tagged():
     video = result("in.jpg", "out.png")
     assert (video.size, video.numbers, video.colour) == ((128, 96), [37], approx(COLOUR, abs=LEVELS))
     with Image.open("out.png") as image:
-        assert image.info["Description"].startswith("enhanced by") and not image.getexif()
+        assert image.info["Comment"].startswith("enhanced by") and not image.getexif()
 
 
 @pytest.mark.parametrize("shape", [(9, 11), (9, 11, 3)])

@@ -11,16 +11,12 @@ from stream_sr.errors import StreamSRError
 from stream_sr.jobs.job import Job
 from stream_sr.jobs.recording import Runner
 from stream_sr.media.dicom import is_dicom
-from stream_sr.media.options import Encoding
-from stream_sr.media.pictures import PICTURE_SUFFIXES
+from stream_sr.media.options import PICTURE_SUFFIXES, Encoding
 from stream_sr.media.writer import FORMATS, HOLDS, write_errors
 
-VIDEO_SUFFIXES = {
-    f".{name}"
-    for name in "264 265 3gp asf avi dcm dv flv gif h264 h265 hevc m2t m2ts m2v m4v mjpeg mjpg mkv mod mov mp4 mpeg mpg "  # noqa: SIM905
-    "mts mxf nut ogv ts vob webm wmv y4m".split()
-}
-SUFFIXES = VIDEO_SUFFIXES | PICTURE_SUFFIXES
+VIDEO_ENDINGS = """264 265 3gp asf avi dcm dv flv gif h264 h265 hevc m2t m2ts m2v m4v mjpeg mjpg mkv mod mov mp4 mpeg
+mpg mts mxf nut ogv ts vob webm wmv y4m"""
+SUFFIXES = {f".{ending}" for ending in VIDEO_ENDINGS.split()} | PICTURE_SUFFIXES
 
 
 @dataclass

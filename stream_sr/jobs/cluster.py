@@ -45,7 +45,7 @@ def run_on_worker(work: Work, span: Span, key: str, av_version: str) -> str | No
             raise StreamSRError(f"its stream-sr, PyAV, model or {work.job.input} differs from this machine's.")
         # A worker that was given up for lost may still be writing.
         with FileLock(work.folder / f"{work.first_segment(span)}.lock"):
-            # After a lost worker, its finished segments stand. The one in hand is redone, so that the result is the same.
+            # A lost worker's finished segments stand. The one in hand is redone, so that the result is the same.
             for segment, path in journal.segments(work.folder).items():
                 if segment == work.first_segment(span) and path.suffix == ".done":
                     span = Span(work.start_of(segment + 1), span.end)

@@ -1,11 +1,11 @@
 """What to make of one input, and the key that tells whether work on disk was made for it."""
 
 import hashlib
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stream_sr.errors import StreamSRError
-from stream_sr.media.options import Encoding, Reading
+from stream_sr.media.options import Encoding, Reading, pictures_in
 from stream_sr.settings import Settings
 
 KEY_TAG = "stream_sr_job"
@@ -26,13 +26,15 @@ class Job:
         settings = replace(self.settings, device="auto", model=None)
         options = (
             self.settings.description,
-            *map(asdict, (settings, self.reading, self.encoding)),
+            settings,
+            self.reading,
+            self.encoding,
             self.strip_metadata,
         )
         digest = hashlib.sha256(repr(options).encode())
         try:
             # Hashing hours of video would take minutes; an edit in the middle shows in the modification time.
-            for path in sorted(self.input.iterdir()) if self.input.is_dir() else [self.input]:
+            for path in pictures_in(self.input) if self.input.is_dir() else [self.input]:
                 status = path.stat()
                 digest.update(repr((path.name, status.st_size, status.st_mtime_ns)).encode())
             if self.input.is_file():

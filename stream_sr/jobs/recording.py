@@ -2,13 +2,13 @@
 
 import hashlib
 import io
+import math
 import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, Protocol
@@ -59,8 +59,7 @@ class Runner:
 
     @cached_property
     def enlarge(self) -> Enlarger:
-        here = replace(self.like.settings, device="cpu") if self.cluster else self.like.settings
-        return Enlarger(replace(self.like, settings=here))
+        return Enlarger(self.like)
 
     def is_finished(self, job: Job) -> bool:
         """Whether the output exists, and was made from this input with these settings."""
@@ -71,7 +70,7 @@ class Runner:
             if _is_picture(job):
                 return png.read_tags(job.output).get(KEY_TAG) == key
             with open_container(job.output) as container:
-                return any(item == (KEY_TAG, key) for item in ((k.lower(), v) for k, v in container.metadata.items()))
+                return key in container.metadata.values()
         return False
 
     def run(self, job: Job) -> bool:
@@ -114,13 +113,12 @@ class Runner:
         frames = list(islice(reader, 2))
         if len(frames) != 1:
             raise StreamSRError(f"{job.input} is not a single picture; write a video, or use `stream-sr still`.")
-        tags = {"Description": job.settings.description} | ({} if job.input == PIPE else {KEY_TAG: job.key()})
+        tags = {"Comment": job.settings.description} | ({} if job.input == PIPE else {KEY_TAG: job.key()})
         with self._one_picture:
             self.enlarge.reset()
             large = self.enlarge(frames[0], reader.siting)
-        profile = frames[0].side_data.get("ICC_PROFILE")
         with whole_file(job.output) as partial:
-            png.write(partial, large, tags, pixel_aspect=reader.pixel_aspect, icc_profile=profile and bytes(profile))
+            partial.write_bytes(png.encode(png.pixels_of(large), tags, frames[0], reader.pixel_aspect))
         return reader
 
     def _piped(self, job: Job) -> Reader:
@@ -129,15 +127,16 @@ class Runner:
 
         def write(target: Path) -> None:
             readers.append(reader := self._open(job))
-            progress, times = self._progress(job, reader, "upscaling"), []
+            progress, frames = self._progress(job, reader, "upscaling"), iter(reader)
+            if (first := next(frames, None)) is None:
+                raise _no_frames(job)
+            zero = first.pts or 0
             self.enlarge.reset()
 
             def save(frame: av.VideoFrame) -> None:
-                time = frame.pts or 0
-                times[:] = times or [time]
-                frame.pts = time - times[0]
+                progress(frame.pts or 0)
+                frame.pts = (frame.pts or 0) - zero
                 writer.write(frame)
-                progress(time)
 
             with Writer(
                 target,
@@ -147,9 +146,7 @@ class Runner:
                 pixel_aspect=reader.pixel_aspect,
                 siting=reader.siting,
             ) as writer:
-                stream(iter(reader), lambda frame: self.enlarge(frame, reader.siting), save)
-            if not times:
-                raise _no_frames(job)
+                stream(chain([first], frames), lambda frame: self.enlarge(frame, reader.siting), save)
 
         # FFmpeg's wait on a pipe cannot be interrupted, so it must not be this thread that waits.
         if job.output == PIPE:
@@ -184,7 +181,9 @@ class Runner:
             )
             spans, progress = work.remaining(), self._progress(job, reader, "upscaling")
             if journal.segments(folder):
-                self.report.note(f"{job.output}: carrying on from {clock_time(spans[0].start / TICKS_PER_SECOND)}.")
+                end_seconds = job.reading.start_seconds + (reader.duration_seconds or math.inf)
+                place = clock_time(min(spans[0].start / TICKS_PER_SECOND, end_seconds))
+                self.report.note(f"{job.output}: carrying on from {place}.")
             if self.cluster:
                 self.cluster.upscale(work, spans, key, reader.duration_seconds, progress)
             else:
@@ -220,9 +219,9 @@ class Runner:
 
     def _join(self, work: Work, reader: Reader, key: str) -> None:
         job, progress = work.job, self._progress(work.job, reader, "joining")
-        with closing(journal.packets(work.folder)) as packets:
-            if (first := next(packets, None)) is None:
-                raise _no_frames(job)
+        packets = journal.packets(work.folder)
+        if (first := next(packets, None)) is None:
+            raise _no_frames(job)
         partial = work.folder / f"joined{job.output.suffix}"
         try:
             with open_output(partial, format_of(job.output)) as output:
@@ -231,7 +230,7 @@ class Runner:
                     kept = {name: value for name, value in tracks.tags.items() if name.lower() != KEY_TAG}
                     output.metadata.update(enhanced_tags(job.settings.description, kept) | {KEY_TAG: key})
                     output.start_encoding()
-                    for packet in tracks.beside(_of_stream(journal.packets(work.folder), video, progress)):
+                    for packet in tracks.beside(_of_stream(chain([first], packets), video, progress)):
                         output.mux(packet)
             with partial.open("rb+") as file:
                 os.fsync(file)

@@ -21,8 +21,9 @@ from stream_sr.media.reader import Reader
 from stream_sr.media.writer import Encoder, VideoPlan, format_of, write_errors
 from stream_sr.stream import stream
 
-SEGMENT_FRAMES = 600  # At the nominal rate. Warming up then adds 2% to the work.
-WARM_UP_FRAMES = 12
+SEGMENT_FRAMES = 600  # At the nominal rate. Warming up then adds 2% to the work of `fusion`.
+FUSION_WARM_UP_FRAMES = 12
+OTHER_WARM_UP_FRAMES = 24  # The longest window of any other method, less the frame itself.
 
 
 class Enlarger:
@@ -85,8 +86,9 @@ class Work:
 
 def upscale_span(work: Work, span: Span, reader: Reader, enlarge: Enlarger, on_frame: Callable[[int], object]) -> None:
     """Decode, upscale and encode at once, on three threads. `on_frame` hears the time of each frame that is safe."""
-    look_back = ticks((WARM_UP_FRAMES + 0.5) / reader.rate)
-    recent: deque[av.VideoFrame] = deque(maxlen=WARM_UP_FRAMES)
+    warm_up = FUSION_WARM_UP_FRAMES if work.job.settings.method == "fusion" else OTHER_WARM_UP_FRAMES
+    look_back = ticks((warm_up + 0.5) / reader.rate)
+    recent: deque[av.VideoFrame] = deque(maxlen=warm_up)
     warmed_for: int | None = None
 
     def process(frame: av.VideoFrame) -> av.VideoFrame | None:

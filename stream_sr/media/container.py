@@ -48,6 +48,8 @@ def open_container(path: Path) -> Iterator[InputContainer]:
 def _why_unreadable(path: Path) -> str:
     if path == PIPE:
         return "standard input is not a Y4M stream; make one with `ffmpeg -i FILE -f yuv4mpegpipe -`."
+    if dicom.is_dicom(path):
+        return f"{path} is damaged or unfinished: the video inside it cannot be opened."
     with path.open("rb") as file:
         if file.read(8)[4:] == b"ftyp":
             return f"{path} is damaged or unfinished: its MP4 index is missing or unreadable."
@@ -98,7 +100,9 @@ class ContainerSource:
         self.may_jump = av.format.Flags.ts_discont in flags
         self.indexed = container.format.name.startswith(INDEXED)
         self._counted = av.format.Flags.no_timestamps in flags or container.format.name == "avi"
-        self.rate = Fraction((not self._counted and video.average_rate) or video.guessed_rate or 25)
+        # A bare stream's average is FFmpeg's default, and DV's is its clock rate.
+        rates = (None if self._counted else video.average_rate, video.guessed_rate, video.average_rate)
+        self.rate = Fraction(next((rate for rate in rates if rate and rate <= 10_000), 25))
         self.pixel_aspect = Fraction(video.sample_aspect_ratio or 1)
         self.centred_chroma = video.codec_context.name in ("mjpeg", "mpeg1video", "webp", "theora")
         self.duration_seconds = container.duration / av.time_base if container.duration else None
@@ -184,7 +188,8 @@ class ContainerSource:
             if len(clock.offsets) > stretches:
                 torn = None
             elif torn is not None and place > torn + 3 * self._step:
-                torn = self._damaged_at(torn)  # type: ignore[func-returns-value]
+                self._damaged_at(torn)
+                torn = None
             if packet.is_corrupt and torn is None and len(clock.offsets) == stretches:
                 torn = place
             started = started or packet.is_keyframe

@@ -54,7 +54,7 @@ class _Fragments(io.RawIOBase):
         parse_basic_offsets(file)
         self._file, self._position = file, 0
         self._starts = [offset + 8 for offset in parse_fragments(file)[1]]
-        lengths = []
+        lengths: list[int] = []
         for start in self._starts:
             file.seek(start - 4)
             lengths += struct.unpack("<I", file.read(4))

@@ -46,8 +46,9 @@ def _blocks(difference: Image) -> Image:
 
 
 def _mismatch(top: Image, bottom: Image) -> Image:
-    """How far the odd lines of `bottom` lie from between the even lines of `top`."""
-    return _blocks(bottom[1:-1:2] - (top[:-2:2] + top[2::2]) / 2)
+    """How far each line lies from between its neighbours, with even lines from `top` and odd ones from `bottom`."""
+    odd, even = bottom[1:-1:2] - (top[:-2:2] + top[2::2]) / 2, top[2::2] - (bottom[1:-1:2] + bottom[3::2]) / 2
+    return (_blocks(odd) + _blocks(even)) / 2
 
 
 def _judge(frame: Image, following: Image) -> str | None:
@@ -60,11 +61,11 @@ def _judge(frame: Image, following: Image) -> str | None:
     moving = change > np.maximum(3, 0.75 * texture)
     if moving.sum() < 4:
         return None
-    own, top_first, bottom_first = (
-        gap[moving].sum() for gap in (within, _mismatch(following, frame), _mismatch(frame, following))
-    )
-    near, far = sorted((top_first, bottom_first))
-    # Interlaced footage measures near / own of 0.8 to 1.25 and far / near of 1.7 to 2.4; plain footage, 1.0 for both.
-    if 0.75 * own < near < 1.35 * own and far > 1.5 * near:
-        return "tff" if top_first < bottom_first else "bff"
+    top_first, bottom_first = _mismatch(following, frame)[moving], _mismatch(frame, following)[moving]
+    near, far = sorted((top_first, bottom_first), key=np.sum)
+    # In interlaced footage, near is 0.8 to 1.25 times the frame's own gap, and far is 1.7 to 2.4 times near, in nine
+    # blocks of ten. In plain footage, near and far are alike, except on some moving diagonals.
+    evenly_spaced = 0.75 < near.sum() / (within[moving].sum() + 1) < 1.35
+    if evenly_spaced and far.sum() > 1.5 * near.sum() and (far > 1.2 * near).mean() > 0.85:
+        return "tff" if near is top_first else "bff"
     return "combed" if combed.mean() > 0.05 else "progressive"

@@ -4,11 +4,13 @@ import math
 import re
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import Path
 
 from stream_sr.errors import SettingsError
 from stream_sr.settings import require_choice
 
 CODECS = ("h264", "hevc", "vp9", "prores", "ffv1")
+PICTURE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +50,10 @@ class Encoding:
             raise SettingsError(f"--crf has no meaning with {'--lossless' if self.lossless else self.codec}.")
         if self.lossless and self.codec == "prores":
             raise SettingsError("prores cannot be lossless; use ffv1.")
+
+
+def pictures_in(folder: Path) -> list[Path]:
+    return sorted(p for p in folder.iterdir() if p.suffix.lower() in PICTURE_SUFFIXES and not p.name.startswith("."))
 
 
 def parse_seconds(text: str) -> float:

@@ -12,8 +12,7 @@ from stream_sr.errors import StreamSRError
 from stream_sr.media.clock import TIME_BASE, ticks
 from stream_sr.media.container import ContainerSource
 from stream_sr.media.dicom import DicomPictures
-
-PICTURE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+from stream_sr.media.options import pictures_in
 
 
 class NumberedPictures:
@@ -23,10 +22,10 @@ class NumberedPictures:
     pixel_aspect = Fraction(1)
 
     def __init__(self, folder: Path) -> None:
-        paths = [p for p in folder.iterdir() if p.suffix.lower() in PICTURE_SUFFIXES and not p.name.startswith(".")]
+        paths = pictures_in(folder)
         if not paths:
             raise StreamSRError(f"{folder} holds no numbered pictures. To upscale its videos, give a folder as output.")
-        series = {re.sub(r"\d+", "#", path.name.lower()): path.name for path in sorted(paths)}
+        series = {re.sub(r"\d+", "#", path.name.lower()): path.name for path in paths}
         if len(series) > 1:
             names = " and ".join(list(series.values())[:2])
             raise StreamSRError(f"{folder} holds more than one series of pictures, such as {names}; keep one.")

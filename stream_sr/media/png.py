@@ -8,6 +8,7 @@ from pathlib import Path
 
 import av
 import cv2
+import numpy as np
 from PIL import PngImagePlugin
 
 from stream_sr.media import colour
@@ -16,28 +17,29 @@ from stream_sr.media.filters import ACCURATE, Chain
 HEAD_BYTES = 33  # The signature and the IHDR chunk.
 
 
-def write(
-    path: Path,
-    frame: av.VideoFrame,
-    tags: dict[str, str],
-    *,
-    pixel_aspect: Fraction = Fraction(1),
-    icc_profile: bytes | None = None,
-) -> None:
-    """Pillow cannot write 16-bit colour and OpenCV cannot write tags, so each does its part."""
-    formats = ("gray", "gray16le") if colour.is_grey(frame.format) else ("bgr24", "bgr48le")
-    filters = [f"scale={ACCURATE}:out_range=full", f"format={formats[colour.bits(frame.format) > 8]}"]
-    encoded = cv2.imencode(".png", next(Chain(frame, filters)(frame)).to_ndarray())[1].tobytes()
-    chunks = io.BytesIO()
-    for name, text in tags.items():
-        PngImagePlugin.putchunk(chunks, b"iTXt", name.encode(), bytes(5), text.encode(errors="replace"))
+def encode(
+    pixels: np.ndarray, tags: dict[str, str], source: av.VideoFrame | None = None, pixel_aspect: Fraction = Fraction(1)
+) -> bytes:
+    """Grey or RGB, uint8 or uint16. Of `source` it keeps only how the colours are to be shown."""
+    # Pillow cannot write 16-bit colour and OpenCV cannot write tags, so each does its part.
+    plain = cv2.imencode(".png", np.atleast_3d(pixels)[..., ::-1])[1].tobytes()
+    chunks = [(b"iTXt", name.encode() + bytes(5) + text.encode(errors="replace")) for name, text in tags.items()]
     if pixel_aspect != 1:
-        PngImagePlugin.putchunk(
-            chunks, b"pHYs", struct.pack(">IIB", pixel_aspect.denominator, pixel_aspect.numerator, 0)
-        )
-    if icc_profile:
-        PngImagePlugin.putchunk(chunks, b"iCCP", b"ICC\0\0", zlib.compress(icc_profile))
-    path.write_bytes(encoded[:HEAD_BYTES] + chunks.getvalue() + encoded[HEAD_BYTES:])
+        chunks.append((b"pHYs", struct.pack(">IIB", pixel_aspect.denominator, pixel_aspect.numerator, 0)))
+    if source and (profile := source.side_data.get("ICC_PROFILE")):
+        chunks.append((b"iCCP", b"ICC\0\0" + zlib.compress(bytes(profile))))
+    elif source and source.color_primaries == colour.BT2020:
+        chunks.append((b"cICP", bytes([source.color_primaries, source.color_trc, colour.RGB, 1])))
+    extra = io.BytesIO()
+    for name, body in chunks:
+        PngImagePlugin.putchunk(extra, name, body)
+    return plain[:HEAD_BYTES] + extra.getvalue() + plain[HEAD_BYTES:]
+
+
+def pixels_of(frame: av.VideoFrame) -> np.ndarray:
+    formats = ("gray", "gray16le") if colour.is_grey(frame.format) else ("rgb24", "rgb48le")
+    filters = [f"scale={ACCURATE}:out_range=full", f"format={formats[colour.bits(frame.format) > 8]}"]
+    return next(Chain(frame, filters)(frame)).to_ndarray()
 
 
 def read_tags(path: Path) -> dict[str, str]:

@@ -164,7 +164,8 @@ class Reader:
         widening = (pixel_aspect / self._stored_aspect) ** (-1 if self._transposed else 1)
         widening *= Fraction(width * full_height, height * full_width)
         if abs(widening - 1) > 0.01:  # The picture changed shape midway: black bars keep it whole and true.
-            width, height = (2 * round(n / 2 + 0.5) for n in (width / min(widening, 1), height * max(widening, 1)))
+            width, height = max(width, round(width / widening)), max(height, round(height * widening))
+            width, height = width + width % 2, height + height % 2
             filters.append(f"pad={width}:{height}:-1:-1")
         if crop:
             scales = (width / full_width, height / full_height) * 2

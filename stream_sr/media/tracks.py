@@ -22,6 +22,7 @@ COPIED_SOUND = {  # What players of each format take; Matroska's take anything.
     "matroska": r"aac|mp[23]|opus|vorbis|flac|alac|e?ac3|dts|truehd|pcm_(s(16|24|32)[lb]e|f32le|u8)",
 }
 SUBTITLE_CODEC = {"mp4": "mov_text", "mov": "mov_text", "webm": "webvtt", "matroska": "subrip"}
+BOOKKEEPING = ("bin_data", "dvd_nav_packet")  # Data tracks that only find chapters and places in the old file.
 # These describe the old encoding, not the recording.
 STALE_TAGS = re.compile(
     r"encoder|duration|major_brand|minor_version|compatible_brands|vendor_id|rotate|bps.*|number_of_.*|_statistics.*",
@@ -40,16 +41,18 @@ class _Copied:
 class _Sound:
     """Sound that the output cannot hold as it is."""
 
+    stream: Any
+
     def __init__(self, stream: Any, output: OutputContainer) -> None:
         codec = {"webm": "libopus", "matroska": "flac"}.get(output.format.name, "aac")
         rates = av.Codec(codec, "w").audio_rates or [stream.rate]
         rate = min((rate for rate in rates if rate >= stream.rate), default=max(rates))
-        layout = f"{min(stream.channels, 8)}c"
-        self.stream: Any = output.add_stream(codec, rate, layout=layout, time_base=Fraction(1, rate))
-        if codec != "flac":
-            self.stream.bit_rate = min(96_000, 4 * rate) * self.stream.channels
+        channels = min(stream.channels, 8)
+        layout, bit_rate = f"{channels}c", min(96_000, 4 * rate) * channels
+        self.stream = output.add_stream(codec, rate, layout=layout, time_base=Fraction(1, rate), bit_rate=bit_rate)
         self._decoder = stream.codec_context
         self._kind: tuple[object, ...] = ()
+        self._end_seconds = 0.0
 
     def convert(self, packet: av.Packet | None) -> list[av.Packet]:
         packets = []
@@ -57,7 +60,9 @@ class _Sound:
             if (kind := (frame.format.name, frame.layout.name, frame.rate)) != self._kind:
                 self._kind = kind
                 self._resampler = av.AudioResampler(self.stream.format, self.stream.layout, self.stream.rate)
-            frame.pts, frame.time_base = round((frame.time or 0) * frame.rate), Fraction(1, frame.rate)
+            start = self._end_seconds if frame.time is None else frame.time
+            self._end_seconds = start + frame.samples / frame.rate
+            frame.pts, frame.time_base = round(start * frame.rate), Fraction(1, frame.rate)
             for part in self._resampler.resample(frame):
                 packets += self.stream.encode(part)
         return packets if packet else packets + self.stream.encode(None)
@@ -66,11 +71,13 @@ class _Sound:
 class _Subtitles:
     """Text in another form than the output's."""
 
+    stream: Any
+
     def __init__(self, stream: Any, output: OutputContainer) -> None:
         self._decoder = stream.codec_context
         self._decoder.open()
-        self.stream: Any = output.add_stream(SUBTITLE_CODEC[output.format.name], time_base=Fraction(1, 1000))
-        self.stream.codec_context.subtitle_header = self._decoder.subtitle_header
+        codec, header = SUBTITLE_CODEC[output.format.name], self._decoder.subtitle_header
+        self.stream = output.add_stream(codec, time_base=Fraction(1, 1000), subtitle_header=header)
 
     def convert(self, packet: av.Packet | None) -> list[av.Packet]:
         if packet is None or not (cue := self._decoder.decode2(packet)):
@@ -108,11 +115,13 @@ class Tracks:
     def _kept(self, tags: dict[str, str]) -> dict[str, str]:
         if self._strip:
             return {key: value for key, value in tags.items() if key == "language"}
-        return {key: value for key, value in tags.items() if not STALE_TAGS.fullmatch(key)}
+        moved = "timecode" if self._reader.reading.start_seconds else None
+        return {key: value for key, value in tags.items() if not STALE_TAGS.fullmatch(key) and key.lower() != moved}
 
     def _add_streams(self, container: InputContainer) -> None:
         self._video = video_of(container, self._reader.path)
-        self.tags = self._kept(container.metadata)
+        timecode = {key: value for key, value in self._video.metadata.items() if key == "timecode"}
+        self.tags = self._kept(timecode | container.metadata)
         self._output.streams.video[0].metadata.update(self._kept(self._video.metadata))
         for stream in container.streams:
             if stream is self._video or (stream.type == "attachment" and self._strip):
@@ -121,8 +130,7 @@ class Tracks:
                 track.stream.metadata.update(self._kept(stream.metadata))
                 track.stream.disposition = stream.disposition
                 self._tracks[stream.index] = track
-            elif not (stream.type == "data" and (stream.name == "bin_data" or "timecode" in stream.metadata)):
-                # Those two are MP4's own tracks for chapters and the timecode tag, which the muxer makes anew.
+            elif not (stream.type == "data" and (stream.name in BOOKKEEPING or "timecode" in stream.metadata)):
                 self.notes.append(f"{self._reader.path}: stream {stream.index} ({stream.type}) is not carried over.")
         starts = [ticks((s.start_time or 0) * (s.time_base or 0)) - self._origin for s in container.streams.audio]
         if not self._reader.reading.start_seconds:

@@ -25,7 +25,7 @@ HOLDS = {  # The first is the default.
     "webm": ("vp9",),
     Y4M: ("y4m",),
 }
-QUALITY = {"h264": 14, "hevc": 14, "vp9": 12}
+QUALITY = {"h264": 12, "hevc": 12, "vp9": 10}  # `python -m bench.throughput encoding` shows what these lose.
 
 
 def format_of(path: Path) -> str:
@@ -62,7 +62,8 @@ def write_errors(name: object) -> Iterator[None]:
 def open_output(target: Path | str, format: str, options: dict[str, str] | None = None) -> OutputContainer:
     """A `Path` is a file, whatever its name, or "-" for standard output. A `str` is a URL."""
     url = "pipe:1" if str(target) == "-" else f"file:{target}" if isinstance(target, Path) else target
-    flags = {"movflags": "+faststart+use_metadata_tags+write_colr", "movie_timescale": "120000"}
+    # A timecode stays a tag: as a track it would have to fit the new frame rate.
+    flags = {"movflags": "+faststart+use_metadata_tags+write_colr", "movie_timescale": "120000", "write_tmcd": "0"}
     own = flags if format in ("mp4", "mov") else {"strict": "unofficial"} if format == Y4M else {}
     return av.open(url, "w", format=format, container_options=own | (options or {}), metadata_errors="surrogateescape")
 
@@ -106,7 +107,7 @@ class VideoPlan:
                     raise StreamSRError(f"{codec} cannot keep pixels that are not square; use --codec h264.")
                 codec = "h264"
             else:
-                width, height = round(width * max(pixel_aspect, 1)), round(height / min(pixel_aspect, 1))
+                width, height = max(width, round(width * pixel_aspect)), max(height, round(height / pixel_aspect))
                 pixel_aspect = Fraction(1)
         exact = encoding.lossless or codec in ("ffv1", "y4m")
         format = _pixel_format(frame.format, codec, exact=exact, keep_chroma=encoding.keep_chroma)
@@ -145,7 +146,12 @@ class VideoPlan:
         """No encoder looks ahead or reorders: each frame is on disk at once, and a job can carry on after any."""
         crf, lossless, keyframes = str(self.crf), self.crf is None, max(1, min(250, round(4 * self.rate)))
         if self.codec == "h264":
-            options = {"preset": "veryfast", "tune": "zerolatency", "x264-params": f"stitchable=1:keyint={keyframes}"}
+            # At this quality, slower presets save few bits, and tuning for the eye loses true detail.
+            options = {
+                "preset": "superfast",
+                "tune": "psnr,zerolatency",
+                "x264-params": f"stitchable=1:keyint={keyframes}",
+            }
             return "libx264", options | ({"qp": "0"} if lossless else {"crf": crf})
         if self.codec == "hevc":
             quality = "lossless=1" if lossless else f"crf={crf}"
