@@ -29,7 +29,7 @@ def read_luma(path: Path, frames: int = FRAMES, multiple: int = 12) -> np.ndarra
     """The stored 8-bit luma (frames, H, W), trimmed so that both sides divide by `multiple`."""
     with av.open(str(path)) as container:
         planes = [frame.planes[0] for frame in islice(container.decode(video=0), frames)]
-    lumas = np.stack([np.frombuffer(p, np.uint8).reshape(p.height, -1)[:, : p.width] for p in planes])
+    lumas = np.stack([np.frombuffer(bytes(p), np.uint8).reshape(p.height, -1)[:, : p.width] for p in planes])
     return lumas[:, : lumas.shape[1] // multiple * multiple, : lumas.shape[2] // multiple * multiple]
 
 

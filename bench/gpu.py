@@ -7,7 +7,7 @@ import argparse
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from itertools import cycle
+from itertools import cycle, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +36,7 @@ def device_ms(work: Callable[[], object], repeats: int = 200) -> float:
         event.record()
         work()
     torch.cuda.synchronize()
-    return float(np.median([a.elapsed_time(b) for a, b in zip(events, events[1:], strict=False)]))
+    return float(np.median([a.elapsed_time(b) for a, b in pairwise(events)]))
 
 
 def graphed_ms(work: Callable[[], object], copies: int = 1) -> float:

@@ -33,7 +33,11 @@ class Peer:
             self._shape = planes.shape
         large = self._request.infer([planes], share_inputs=True, share_outputs=True)[0][0]
         scale = large.shape[1] // even.shape[0]
-        grey = large[0] if self._channels == 1 else np.tensordot(np.float32([0.299, 0.587, 0.114]), large.clip(0, 1), 1)
+        grey = (
+            large[0]
+            if self._channels == 1
+            else np.tensordot(np.array([0.299, 0.587, 0.114], np.float32), large.clip(0, 1), 1)
+        )
         return grey[: height * scale, : width * scale]
 
     def upscale_clip(self, low: np.ndarray) -> np.ndarray:

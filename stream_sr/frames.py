@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -72,7 +72,7 @@ def _open_array(frame: np.ndarray, scale: int, channels: str) -> Planes:
     height, width, *rest = frame.shape
     _require_size(height, width)
     # torch takes neither read-only memory, nor reversed axes, nor foreign byte order.
-    planes = _as_planes(np.require(frame, frame.dtype.name, "WA" if min(frame.strides) > 0 else "CWA"))
+    planes = _as_planes(np.require(frame, frame.dtype.name, ["W", "A"] if min(frame.strides) > 0 else ["C", "W", "A"]))
     large = np.empty((height * scale, width * scale, *rest), frame.dtype.name)
     return Planes(_layout(planes, channels), [planes], [_as_planes(large)], lambda: large)
 
@@ -95,7 +95,7 @@ def _video_planes(frame: "av.VideoFrame") -> list[Tensor]:
     views = []
     for plane in frame.planes:
         strides = (dtype.itemsize, abs(plane.line_size), dtype.itemsize * count)
-        view = np.ndarray((count, plane.height, plane.width), dtype, plane, strides=strides)
+        view = np.ndarray((count, plane.height, plane.width), dtype, cast(Any, plane), strides=strides)
         views.append(torch.from_numpy(view[:, ::-1].copy() if plane.line_size < 0 else view))
     return views
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from stream_sr.kernels import Backend
-from stream_sr.kernels.spec import CELL, MOTION_SIZE, Grid
+from stream_sr.kernels.spec import MOTION_SIZE, Grid
 
 FREE_PARAMETERS = {"translation": 2, "affine": 6, "homography": 8, "flow": 6}
 TOP_SIDE_PX = 8  # The pyramid stops before its shorter side falls below this.

@@ -23,7 +23,19 @@ from stream_sr.kernels.cpu.simd import (
     store,
     store_tile,
 )
-from stream_sr.kernels.cpu.tiles import Address, Array, Plane, bilinear_cell, cell, cell_mean, f32, patch, plane, split
+from stream_sr.kernels.cpu.tiles import (
+    Address,
+    Array,
+    Plane,
+    bilinear_cell,
+    cell,
+    cell_mean,
+    f32,
+    patch,
+    plane,
+    split,
+    to_int,
+)
 from stream_sr.kernels.cpu.turns import Turns, share
 from stream_sr.kernels.spec import BLOCK, CELL, CUES, FEATURE_GAIN, FusionWeights
 from stream_sr.kernels.workspace import buffer
@@ -70,7 +82,7 @@ def _visibility(error: Vector, valid: float, variance: float, texture: float, we
 
 @helper
 def _kernel_weight(table: Address, down: float, across: float) -> float:
-    return table[np.intp((down * down + across * across) * f32(2 * (spec.DISTANCE_BINS - 1)) + f32(0.5))]
+    return table[to_int((down * down + across * across) * f32(2 * (spec.DISTANCE_BINS - 1)) + f32(0.5))]
 
 
 @helper
@@ -81,18 +93,74 @@ def _store_block_means(out: Address, row_stride: int, channels: int, values: Vec
     out[row_stride], out[row_stride + channels] = lane(values, 8), lane(values, 10)
 
 
+@helper
+def _read_link(link: Address, size: int) -> tuple[float, float, float, float]:
+    return link[0], link[size], link[2 * size], link[3 * size]
+
+
+@helper
+def _pixels_and_contrast(current: Plane, y: int, x: int, spare: Address) -> tuple[Vector, Vector]:
+    p, stride = patch(current, y - 1, x - 1, CELL + 2, CELL + 2, spare)
+    pixels, around = cell(p, stride + 1, stride), splat(0, PIXELS)
+    for k in range(3):
+        around = around + cell(p, k, stride) + cell(p, stride + k, stride) + cell(p, 2 * stride + k, stride)
+    return pixels, pixels - around * (1 / 9)
+
+
+@helper
+def _filter_rows(source: Address, rows: int, per_row: int, per_tap: int, t: float, side: int, out: Address) -> None:
+    a, b, c, d = _cubic(t)
+    for k in range(rows):
+        at = k * per_row
+        line = a * load(source, at, side) + b * load(source, at + per_tap, side)
+        line = line + c * load(source, at + 2 * per_tap, side) + d * load(source, at + 3 * per_tap, side)
+        store(out, k * side, line)
+
+
+@helper
+def _carry(last: Plane, y: int, x: int, dy: float, dx: float, side: int, spare: Address, out: Address) -> None:
+    """A square of the last output, moved by cubic interpolation. `out` has room for three more rows."""
+    (whole_y, down), (whole_x, across) = split(dy), split(dx)
+    p, stride = patch(last, y + whole_y - 1, x + whole_x - 1, side + 3, side + 3, spare)
+    _filter_rows(p, side + 3, stride, 1, across, side, out)
+    _filter_rows(out, side, side, side, down, side, out)
+
+
+@helper
+def _add_nearest(
+    p: Address, stride: int, down: float, across: float, brightness: float, visible: Vector,
+    table: Address, sites: Address, phases: int, totals: Address, weight_sums: Address,
+) -> None:  # fmt: skip
+    """Add to each phase's sums the nearest pixels of one earlier frame, whose 5x5 patch is `p`."""
+    for k in range(phases):
+        to_y, to_x = down + sites[3 * k], across + sites[3 * k + 1]
+        row, column = np.floor(to_y + f32(0.5)), np.floor(to_x + f32(0.5))
+        weight = visible * (_kernel_weight(table, to_y - row, to_x - column) * sites[3 * k + 2])
+        nearest = cell(p, to_int(row) * stride + to_int(column), stride) + brightness
+        store(totals, k * PIXELS, load(totals, k * PIXELS, PIXELS) + weight * nearest)
+        store(weight_sums, k * PIXELS, load(weight_sums, k * PIXELS, PIXELS) + weight)
+
+
+@helper
+def _normalise(totals: Address, weight_sums: Address, phases: int) -> Vector:
+    """Divide the totals in place. Returns each pixel's share of earlier frames."""
+    earlier = splat(1, PIXELS)
+    for k in range(phases):
+        own = 1 / load(weight_sums, k * PIXELS, PIXELS)
+        store(totals, k * PIXELS, load(totals, k * PIXELS, PIXELS) * own)
+        earlier = earlier - own * (1 / phases)
+    return earlier
+
+
 @cache
 def _fuse_kernel(scale: int, windowed: bool) -> Callable[..., None]:
-    side, phases = CELL * scale, scale * scale
-    sites, block_sites, patch_room = side * side, (BLOCK * scale) ** 2, (side + 3) ** 2
-    rows_room = (side + 3) * side
-    channels = spec.feature_channels(scale, window=windowed)
-    upper, lower = _block_halves(np.arange(sites).reshape(side, side))
-    by_phase = np.arange(sites).reshape(scale, scale, CELL, CELL).transpose(2, 0, 3, 1).reshape(side, side)
+    side, phases, channels = CELL * scale, scale * scale, spec.feature_channels(scale, window=windowed)
+    area, block_area, patch_room, sites_room = side * side, (BLOCK * scale) ** 2, (side + 3) ** 2, 3 * phases
+    upper, lower = _block_halves(np.arange(area).reshape(side, side))
+    by_phase = np.arange(area).reshape(scale, scale, CELL, CELL).transpose(2, 0, 3, 1).reshape(side, side)
     phase_upper, phase_lower = _block_halves(by_phase)
     pixel_upper, pixel_lower = _block_halves(by_phase % PIXELS)
-    first, second, last_column = (order(np.arange(k, CELL * side, scale)) for k in (0, 1, scale - 1))
-    third = order(np.arange(min(2, scale - 1), CELL * side, scale))
+    first, second, third, fourth = (order(np.arange(k % scale, CELL * side, scale)) for k in range(4))
 
     @kernel
     def run(
@@ -101,98 +169,73 @@ def _fuse_kernel(scale: int, windowed: bool) -> Callable[..., None]:
     ) -> None:  # fmt: skip
         height, width = current.shape[1], current.shape[2]
         row_stride, link_size = out.shape[2] * channels, links.shape[3] * links.shape[4]
+        spare, carried, totals, weight_sums = scratch(patch_room), scratch(patch_room), scratch(area), scratch(area)
+        sites = scratch(sites_room)  # For each phase: its y and x in the pixel, and 1 / the current frame's weight.
+        for k in range(phases):
+            sites[3 * k], sites[3 * k + 1] = (k // scale + 0.5) / scale - 0.5, (k % scale + 0.5) / scale - 0.5
         for y in share(turns, height // CELL, 1):
-            spare, rows, carried = scratch(patch_room), scratch(rows_room), scratch(sites)
-            totals, weight_sums = scratch(sites), scratch(sites)
-            sites_y, sites_x, per_own = scratch(phases), scratch(phases), scratch(phases)
-            for k in range(phases):
-                sites_y[k], sites_x[k] = (k // scale + 0.5) / scale - 0.5, (k % scale + 0.5) / scale - 0.5
             for x in range(width // CELL):
-                features = advance(pointer(out), 2 * y * row_stride + 2 * x * channels)
-                link = advance(pointer(links), y * (width // CELL) + x)
+                top = advance(pointer(out), BLOCK * (y * row_stride + x * channels))
+                bottom, link = advance(top, row_stride), advance(pointer(links), y * (width // CELL) + x)
+                enlarged = advance(pointer(base), side * (y * width * scale + x))
                 octaves = _octaves(plane(noise), y, x, spare)
                 variance = f32((spec.NOISE_FLOOR * spec.LEVEL) ** 2) * math.exp(octaves * f32(math.log(4)))
-                p, stride = patch(plane(current), CELL * y - 1, CELL * x - 1, CELL + 2, CELL + 2, spare)
-                pixels, around = cell(p, stride + 1, stride), splat(0, PIXELS)
-                for k in range(3):
-                    around = around + cell(p, k, stride) + cell(p, stride + k, stride) + cell(p, 2 * stride + k, stride)
-                contrast = pixels - around * (1 / 9)
+                pixels, contrast = _pixels_and_contrast(plane(current), CELL * y, CELL * x, spare)
                 texture = cell_mean(contrast * contrast)
-                store_tile(features, CUES, channels, permute(contrast * FEATURE_GAIN, UPPER), 4)
-                store_tile(features, row_stride + CUES, channels, permute(contrast * FEATURE_GAIN, LOWER), 4)
+                store_tile(top, CUES, channels, permute(contrast * FEATURE_GAIN, UPPER), 4)
+                store_tile(bottom, CUES, channels, permute(contrast * FEATURE_GAIN, LOWER), 4)
 
-                dy, dx, brightness, valid = link[0], link[link_size], link[2 * link_size], link[3 * link_size]
-                (whole_y, down), (whole_x, across) = split(dy * f32(scale)), split(dx * f32(scale))
-                p, stride = patch(
-                    plane(last), side * y + whole_y - 1, side * x + whole_x - 1, side + 3, side + 3, spare
-                )
-                a, b, c, d = _cubic(across)
-                for k in range(side + 3):
-                    at = k * stride
-                    line = a * load(p, at, side) + b * load(p, at + 1, side)
-                    store(rows, k * side, line + c * load(p, at + 2, side) + d * load(p, at + 3, side))
-                a, b, c, d = _cubic(down)
-                for k in range(side):
-                    at = k * side
-                    line = brightness + a * load(rows, at, side) + b * load(rows, at + side, side)
-                    store(carried, at, line + c * load(rows, at + 2 * side, side) + d * load(rows, at + 3 * side, side))
-                columns = load_tile(carried, 0, scale * side, CELL, side)
+                dy, dx, brightness, valid = _read_link(link, link_size)
+                _carry(plane(last), side * y, side * x, dy * f32(scale), dx * f32(scale), side, spare, carried)
+                rows = load_tile(carried, 0, scale * side, CELL, side)
                 for k in range(1, scale):
-                    columns = columns + load_tile(carried, k * side, scale * side, CELL, side)
-                pooled = permute(columns, first) + permute(columns, second)
-                if scale > 2:
-                    pooled = pooled + permute(columns, third)
-                if scale > 3:
-                    pooled = pooled + permute(columns, last_column)
-                seen = _visibility(pooled * (1 / phases) - pixels, valid, variance, texture, pointer(visibility))
-                enlarged = load_tile(pointer(base), side * (y * width * scale + x), width * scale, side, side)
-                detail, gain, at = load(carried, 0, sites) - enlarged, seen * FEATURE_GAIN, CUES + 4
-                store_tile(features, at, channels, permute(detail, upper) * permute(gain, pixel_upper), block_sites)
-                at += row_stride
-                store_tile(features, at, channels, permute(detail, lower) * permute(gain, pixel_lower), block_sites)
-
+                    rows = rows + load_tile(carried, k * side, scale * side, CELL, side)
+                pooled = permute(rows, first) + permute(rows, second)
+                pooled = pooled + (scale > 2) * 1.0 * permute(rows, third) + (scale > 3) * 1.0 * permute(rows, fourth)
+                error = pooled * (1 / phases) + brightness - pixels
+                seen = _visibility(error, valid, variance, texture, pointer(visibility))
+                detail = load(carried, 0, area) + brightness - load_tile(enlarged, 0, width * scale, side, side)
+                gain, at = seen * FEATURE_GAIN, CUES + 4
+                store_tile(top, at, channels, permute(detail, upper) * permute(gain, pixel_upper), block_area)
+                store_tile(bottom, at, channels, permute(detail, lower) * permute(gain, pixel_lower), block_area)
                 speed = dy * dy + dx * dx
                 for at in (0, channels, row_stride, row_stride + channels):
-                    features[at] = octaves * f32(1 / spec.NOISE_OCTAVES)
-                    features[at + 1], features[at + 2] = valid * speed / (speed + f32(spec.MOVING_PX2)), 0
-                _store_block_means(advance(features, 3), row_stride, channels, seen)
+                    top[at] = octaves * f32(1 / spec.NOISE_OCTAVES)
+                    top[at + 1], top[at + 2] = valid * speed / (speed + f32(spec.MOVING_PX2)), 0
+                _store_block_means(advance(top, 3), row_stride, channels, seen)
                 if not windowed:
                     continue
 
-                # The sums start from the current frame and are kept in units of its own weight.
-                table_row = np.intp(octaves * f32((spec.NOISE_BINS - 1) / spec.NOISE_OCTAVES) + f32(0.5))
+                # The sums start from the current frame, and are kept in units of its own weight.
+                table_row = to_int(octaves * f32((spec.NOISE_BINS - 1) / spec.NOISE_OCTAVES) + f32(0.5))
                 by_distance = advance(pointer(table), table_row * spec.DISTANCE_BINS)
                 for k in range(phases):
                     store(totals, k * PIXELS, pixels)
                     store(weight_sums, k * PIXELS, splat(1, PIXELS))
-                    per_own[k] = f32(1) / _kernel_weight(by_distance, sites_y[k], sites_x[k])
+                    sites[3 * k + 2] = f32(1) / _kernel_weight(by_distance, sites[3 * k], sites[3 * k + 1])
                 for older in range(window.shape[1]):
-                    dy, dx, brightness, valid = link[0], link[link_size], link[2 * link_size], link[3 * link_size]
-                    link = advance(link, 4 * link_size)
+                    dy, dx, brightness, valid = _read_link(advance(link, 4 * older * link_size), link_size)
                     (whole_y, down), (whole_x, across) = split(dy), split(dx)
                     frame = advance(pointer(window), older * height * width), height, width
                     p, stride = patch(frame, CELL * y + whole_y, CELL * x + whole_x, CELL + 1, CELL + 1, spare)
                     error = bilinear_cell(p, stride, down, across) + brightness - pixels
                     seen = _visibility(error, valid * age[older], variance, texture, advance(pointer(visibility), 3))
-                    for k in range(phases):
-                        to_y, to_x = down + sites_y[k], across + sites_x[k]
-                        next_row, next_column = np.floor(to_y + f32(0.5)), np.floor(to_x + f32(0.5))
-                        weight = seen * (_kernel_weight(by_distance, to_y - next_row, to_x - next_column) * per_own[k])
-                        nearest = cell(p, np.intp(next_row) * stride + np.intp(next_column), stride) + brightness
-                        store(totals, k * PIXELS, load(totals, k * PIXELS, PIXELS) + weight * nearest)
-                        store(weight_sums, k * PIXELS, load(weight_sums, k * PIXELS, PIXELS) + weight)
-                earlier = splat(1, PIXELS)
-                for k in range(phases):
-                    own = 1 / load(weight_sums, k * PIXELS, PIXELS)
-                    store(totals, k * PIXELS, load(totals, k * PIXELS, PIXELS) * own)
-                    earlier = earlier - own * (1 / phases)
-                _store_block_means(advance(features, 2), row_stride, channels, earlier)
-                fused, at = load(totals, 0, sites), CUES + 4 + block_sites
-                enlarged = load_tile(pointer(base), side * (y * width * scale + x), width * scale, side, side)
-                half = (permute(fused, phase_upper) - permute(enlarged, upper)) * FEATURE_GAIN
-                store_tile(features, at, channels, half, block_sites)
-                half = (permute(fused, phase_lower) - permute(enlarged, lower)) * FEATURE_GAIN
-                store_tile(features, row_stride + at, channels, half, block_sites)
+                    _add_nearest(
+                        p, stride, down, across, brightness, seen, by_distance, sites, phases, totals, weight_sums
+                    )
+                _store_block_means(advance(top, 2), row_stride, channels, _normalise(totals, weight_sums, phases))
+                fused, plain = load(totals, 0, area), load_tile(enlarged, 0, width * scale, side, side)
+                at = CUES + 4 + block_area
+                store_tile(
+                    top, at, channels, (permute(fused, phase_upper) - permute(plain, upper)) * FEATURE_GAIN, block_area
+                )
+                store_tile(
+                    bottom,
+                    at,
+                    channels,
+                    (permute(fused, phase_lower) - permute(plain, lower)) * FEATURE_GAIN,
+                    block_area,
+                )
 
     return run
 

@@ -10,7 +10,8 @@ from stream_sr.kernels.cpu.simd import Vector, advance, lane, load_tile, pointer
 Address = Any
 Plane = tuple[Address, int, int]  # An image's address, height and width. Unlike an array it needs no reference count.
 Array = Any
-f32 = np.float32
+f32: Any = np.float32  # Unless told, numba computes scalars in float64.
+to_int: Any = np.intp  # Rounds towards zero in one instruction, where `int` and `math.trunc` are calls.
 
 
 @helper
@@ -50,7 +51,7 @@ def store_some(address: Address, offset: int, vector: Vector, lanes: int, room: 
 def split(value: float) -> tuple[int, float]:
     """The whole part, rounded down, and the fraction."""
     whole = np.floor(value)
-    return np.intp(whole), f32(value - whole)
+    return to_int(whole), f32(value - whole)
 
 
 @helper

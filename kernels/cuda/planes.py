@@ -17,7 +17,7 @@ def _enlarge(
     y, x, phase = tl.program_id(1), tl.program_id(0) * 256 + tl.arange(0, 256)[:, None], tl.arange(0, PHASES)[None, :]
     planes += tl.program_id(2) * height * width
     out += (tl.program_id(2) * height + y) * width * SCALE * SCALE + x * SCALE + phase
-    lines = ()
+    lines = ()  # type: tuple
     for i in tl.static_range(5):
         line = tl.zeros((256, PHASES), tl.float32)
         for j in tl.static_range(5):

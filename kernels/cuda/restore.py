@@ -26,7 +26,8 @@ def prepare_layer(layer: Layer) -> Layer:
 @triton.jit
 def _convolve(
     source: Value, weights: Value, bias: Value, out: Value, height: Value, width: Value,
-    IN: tl.constexpr, OUT: tl.constexpr, PADDED: tl.constexpr, RELU: tl.constexpr, PIXELS: tl.constexpr, DEPTH: tl.constexpr,
+    IN: tl.constexpr, OUT: tl.constexpr, PADDED: tl.constexpr, RELU: tl.constexpr,
+    PIXELS: tl.constexpr, DEPTH: tl.constexpr,
 ) -> None:  # fmt: skip
     """With channels last, the three taps of a kernel row are one run of 3 * IN values: a plain matrix product."""
     runs: tl.constexpr = (3 * IN + DEPTH - 1) // DEPTH

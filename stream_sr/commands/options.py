@@ -8,7 +8,9 @@ from typer import Option
 from stream_sr.settings import METHODS, MOTIONS, PRESETS
 
 Scale = Annotated[int, Option(metavar="2|3|4", help="How many times larger.")]
-Preset = Annotated[str | None, Option(metavar="|".join(PRESETS), help="Speed against picture.", show_default="balanced")]
+Preset = Annotated[
+    str | None, Option(metavar="|".join(PRESETS), help="Speed against picture.", show_default="balanced")
+]
 Method = Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(METHODS)}.")]
 Sharpen = Annotated[float | None, Option(metavar="0..1", help="Edge sharpening.", show_default="0.3; 0 for fast")]
 Model = Annotated[Path | None, Option(metavar="FILE", help="A model from `stream-sr train`.")]

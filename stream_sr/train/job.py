@@ -65,7 +65,10 @@ def run(targets: list[Target], material: Material, plan: Plan, device: torch.dev
     training, held_out = material.split()
     scales = sorted({target.scale for target in targets})
     batch = {scale: (72 if on_gpu else 16) // scale for scale in scales}
-    stock = {scale: min(320 * gpu_gib(device) // scale**2 if on_gpu else 256, steps * batch[scale] // 4 + 1) for scale in scales}
+    stock = {
+        scale: min(320 * gpu_gib(device) // scale**2 if on_gpu else 256, steps * batch[scale] // 4 + 1)
+        for scale in scales
+    }
     pools = {scale: pool(training, scale, stock[scale], "training") for scale in scales}
     tests = {scale: pool(held_out, scale, min(256 if on_gpu else 32, stock[scale]), "held-out") for scale in scales}
 
