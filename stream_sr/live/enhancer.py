@@ -101,6 +101,11 @@ class Enhancer:
         level = self._level
         return replace(level.settings if level else self.settings, sharpen=self.sharpen).description
 
+    @property
+    def path(self) -> str:
+        """Which kernels run, and where."""
+        return level.upscaler.path if (level := self._level) else "FFmpeg's bicubic on the CPU"
+
     def note(self, gap_seconds: float) -> None:
         """Learn the source's pace from the time between two frames that differ."""
         if gap_seconds < STALE_SECONDS:

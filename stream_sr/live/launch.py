@@ -62,7 +62,14 @@ def add_outputs(session: Session, targets: list[str], *, overwrite: bool) -> Non
             session.add(Broadcast(target, alarm=session.alarm, description=lambda: enhancer.description))
 
 
-def watch(session: Session, *, folder: Path = Path(), split: bool = False, full_screen: bool = False) -> None:
+def watch(
+    session: Session,
+    *,
+    folder: Path = Path(),
+    split: bool = False,
+    full_screen: bool = False,
+    until: Callable[[], bool] = lambda: False,
+) -> None:
     """Run the session in a window, with a recording's sound."""
     from stream_sr.live.sound import Sound
     from stream_sr.live.viewer import Viewer
@@ -77,7 +84,7 @@ def watch(session: Session, *, folder: Path = Path(), split: bool = False, full_
     window.set_full_screen(full_screen)
     with running(session):
         try:
-            viewer.run()
+            viewer.run(until)
         finally:
             window.close()  # Before the sinks are waited for: its last picture must not linger.
 

@@ -97,14 +97,14 @@ class Viewer(Sink):
             Binding("Q", "quit", {"Q": self._quit}),
         ]
 
-    def run(self) -> None:
+    def run(self, until: Callable[[], bool]) -> None:
         """Show pictures until the session is over."""
         session, switches, enhancer = self._session, self._switches, self._session.enhancer
         started = time.perf_counter()
         shown_for: object = None
         wanted: object = None
         self._tell("H shows the keys")
-        while session.attend():
+        while session.attend() and not until():
             arrived = self.ring.get(POLL_SECONDS)
             if arrived and not (switches.frozen and self._picture):
                 self._picture = arrived

@@ -15,13 +15,14 @@ from stream_sr.live.sdl import sdl2
 from stream_sr.media import colour
 
 Box = tuple[float, float, float, float]  # Left, top, width, height.
+BT470BG = 5  # The same matrix as SMPTE170M, under the number that JPEG decoders give it.
 # The kinds of YUV that SDL turns into RGB itself. Any other is first converted to BT.709.
 YUV_MODES = {
     (colour.BT709, colour.LIMITED): sdl2.surface.SDL_YUV_CONVERSION_BT709,
     (colour.SMPTE170M, colour.LIMITED): sdl2.surface.SDL_YUV_CONVERSION_BT601,
-    (colour.BT470BG, colour.LIMITED): sdl2.surface.SDL_YUV_CONVERSION_BT601,
+    (BT470BG, colour.LIMITED): sdl2.surface.SDL_YUV_CONVERSION_BT601,
     (colour.SMPTE170M, colour.FULL): sdl2.surface.SDL_YUV_CONVERSION_JPEG,
-    (colour.BT470BG, colour.FULL): sdl2.surface.SDL_YUV_CONVERSION_JPEG,
+    (BT470BG, colour.FULL): sdl2.surface.SDL_YUV_CONVERSION_JPEG,
 }
 
 
