@@ -23,7 +23,7 @@ from stream_sr.upscaler import Upscaler
 SCORED_FRAMES = 3  # The last ones. Those before them only fill the window of a multi-frame method.
 BORDER_PX = 4
 SMALLEST_PX = 24  # SSIM's window and the border must fit in what is left after shrinking by 4.
-MAP_FULL_LEVELS = 8  # An unsupported change of this size is fully orange.
+MAP_FULL_LEVELS = 8  # An unsupported change of this size is fully cyan.
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _url(png: bytes) -> str:
 
 
 def _layer(picture: Plane, unsupported: Plane | None, description: str) -> dict[str, str]:
-    overlay = np.full((*((1, 1) if unsupported is None else unsupported.shape), 4), (0, 110, 255, 0), np.uint8)
+    overlay = np.full((*((1, 1) if unsupported is None else unsupported.shape), 4), (255, 255, 0, 0), np.uint8)
     if unsupported is not None:
         overlay[..., 3] = 17 * np.rint(15 * (unsupported * 255 / MAP_FULL_LEVELS).clip(0, 1))
     return {

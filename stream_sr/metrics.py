@@ -42,10 +42,10 @@ def edge_width(picture: ArrayLike, truth: ArrayLike | None = None, *, border: in
     given, so that several pictures are measured at the same places. NaN if there is no edge.
     """
     slope = np.hypot(*np.gradient(_inner(picture, border)))
-    dy, dx = np.gradient(_inner(picture if truth is None else truth, border))
+    dy, dx = np.array(np.gradient(_inner(picture if truth is None else truth, border)))
     strength = np.hypot(dy, dx)
     sites = np.array(np.nonzero(strength > EDGE_FLOOR))
-    peak: NDArray[np.float64] = strength[strength > EDGE_FLOOR]
+    peak = strength[*sites]
     across = np.stack([dy[*sites], dx[*sites]]) / peak
 
     def sample(plane: NDArray[np.float64], steps: int) -> NDArray[np.float64]:

@@ -3,17 +3,15 @@
 from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
 from importlib import import_module
-from io import BytesIO
 from types import ModuleType
 
 import av
 import cv2
 import numpy as np
-from PIL.PngImagePlugin import putchunk
 
 from stream_sr.errors import StreamSRError
 from stream_sr.excerpt import Excerpt, colours, luma_of, recolour
-from stream_sr.media.colour import BT2020
+from stream_sr.media import png
 from stream_sr.methods import dictionary
 from stream_sr.methods.burst import MULTI_FRAME_METHODS, register_burst
 from stream_sr.methods.planes import Plane, enlarge
@@ -22,7 +20,6 @@ from stream_sr.upscaler import Upscaler
 
 MAX_OUTPUT_PIXELS = 64_000_000  # Solving takes about 100 bytes for each,
 MAX_SAMPLES = 250_000_000  # and about 30 for each pixel of each frame.
-PNG_HEADER_BYTES = 33
 
 
 @dataclass(frozen=True)
@@ -82,11 +79,6 @@ def square_pixels(picture: Plane, pixel_aspect: Fraction) -> Plane:
 
 
 def encode_png(picture: Plane, bits: int, description: str, source: av.VideoFrame | None = None) -> bytes:
-    """A PNG with our tag. Of `source` it keeps only how wide-gamut and HDR colours are to be shown."""
+    """A PNG with our tag. Of `source` it keeps only how the colours are to be shown."""
     levels = np.rint(picture.clip(0, 1) * (2**bits - 1)).astype(f"uint{bits}")
-    plain = cv2.imencode(".png", np.atleast_3d(levels)[..., ::-1])[1].tobytes()  # Pillow writes no 16-bit colour.
-    tags = BytesIO()
-    if source and source.color_primaries == BT2020:
-        putchunk(tags, b"cICP", bytes([source.color_primaries, source.color_trc, 0, 1]))
-    putchunk(tags, b"tEXt", b"Comment\0" + description.encode("latin-1", "replace"))
-    return plain[:PNG_HEADER_BYTES] + tags.getvalue() + plain[PNG_HEADER_BYTES:]
+    return png.encode(levels, {"Comment": description}, source)

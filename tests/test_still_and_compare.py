@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 import subprocess
+from fractions import Fraction
 from html import unescape
 
 import av
@@ -17,6 +18,7 @@ from stream_sr.comparison import run
 from stream_sr.excerpt import colours
 from stream_sr.metrics import psnr
 from stream_sr.settings import METHODS, Settings
+from stream_sr.still import square_pixels
 from tests.shaken import scene, shaken
 
 TRUTH = scene(144)
@@ -95,6 +97,11 @@ def test_the_chosen_frame_is_the_one_on_show(tmp_path, options, shown):
     frames = [np.full((16, 16), 40 * index, np.uint8) for index in range(6)]
     picture, _ = still(record(tmp_path / "paused.mkv", frames, times=[0, 1, 2, 3, 200, 201]), "--frames", 2, *options)
     assert (picture == 40 * shown).all()
+
+
+def test_anamorphic_pixels_are_stretched_and_never_squeezed():
+    shapes = [square_pixels(np.zeros((30, 30, 1), "f"), Fraction(*aspect)).shape for aspect in ((4, 3), (2, 3))]
+    assert shapes == [(30, 40, 1), (45, 30, 1)]
 
 
 def test_colour_and_depth_survive(tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from stream_sr.kernels.cpu.scattered import MARGIN_LR_PX
+from stream_sr.methods import tv
 from stream_sr.methods.burst import Burst, Windowed
 from stream_sr.methods.planes import Plane, back_project, blur, enlarge, shrink
 from stream_sr.methods.reconstruction import Reconstruction, total_variation
@@ -18,7 +19,9 @@ SLACK_PX = (0.5, 0.3, 0.2)
 OUTLIER = 2.5  # A sample is as likely hidden as visible where the squared errors are this many times those allowed.
 REFERENCE_WEIGHT = 2.0  # The reference alone has no error of registration, lighting or focus.
 SUPPORT_FRAMES = 3  # Where more others than this are visible, its samples are doubted as theirs are.
-CAUTION = 2.5  # Half of the finest detail is kept where it explains this many times the error that it leaves.
+# Half of the finest detail is kept where it explains CAUTION / frames times the error that it leaves: fitting mere
+# errors explains a share of them that falls with the number of frames.
+CAUTION = 30
 
 
 def _update_weights(estimate: Reconstruction, slack: Plane) -> None:
@@ -58,7 +61,7 @@ def _supported(estimate: Reconstruction, held: Plane, noise: float) -> Plane:
     In soft or compressed video there is little to find, and the solver turns the frames' differences into texture.
     """
     scale, others = estimate.scale, range(1, len(estimate.frames))
-    plain = back_project(enlarge(held, scale), held, scale)
+    plain = tv.upscale(held, scale)
 
     def misfit(picture: Plane) -> Plane:
         sensed = estimate.sense(np.pad(picture, MARGIN_LR_PX * scale, "edge"))
@@ -67,7 +70,9 @@ def _supported(estimate: Reconstruction, held: Plane, noise: float) -> Plane:
     left = misfit(estimate.picture)
     explained = (misfit(plain) - left).clip(1e-14)
     unexplained = (left - noise**2 * blur(estimate.weights[1:].sum(0), 3)).clip(0)
-    belief = enlarge(explained**2 / (explained**2 + (CAUTION * unexplained) ** 2), scale, "bilinear")
+    belief = enlarge(
+        explained**2 / (explained**2 + (CAUTION / len(estimate.frames) * unexplained) ** 2), scale, "bilinear"
+    )
     return back_project(back_project(plain + belief * (estimate.picture - plain), held, scale), held, scale)
 
 
