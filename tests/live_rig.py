@@ -33,7 +33,8 @@ class Brightener:
     def __call__(self, frame, siting=None):
         self.calls.append((frame.width, frame.height))
         large = self._convert.plain(frame, self.settings.scale)
-        planes(large)[0] += LIFT[self.settings.preset] + (10 if self.sharpen > 0.35 else 0)
+        luma, lift = planes(large)[0], LIFT[self.settings.preset] + (10 if self.sharpen > 0.35 else 0)
+        luma[:] = luma.clip(0, np.iinfo(luma.dtype).max - lift) + lift
         return large
 
     def reset(self):

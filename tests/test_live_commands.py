@@ -119,7 +119,8 @@ def test_with_no_display_the_demo_writes_a_picture_and_play_says_why_not(tmp_pat
     (tmp_path / "stream-sr-demo.png").write_text("mine")
     options = {"cwd": tmp_path, "env": HEADLESS, "capture_output": True, "text": True}
     run = subprocess.run([*REAL, "demo", "--method", "nearest"], check=True, **options)
-    assert str(path := tmp_path / "stream-sr-demo-2.png") in run.stdout
+    path = tmp_path / "stream-sr-demo-2.png"
+    assert str(path) in run.stdout
     assert (tmp_path / "stream-sr-demo.png").read_text() == "mine"
     with Image.open(path) as picture:
         assert "method=nearest" in picture.info["Comment"]

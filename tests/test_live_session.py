@@ -20,6 +20,7 @@ from stream_sr.live.picture import PLAIN, Canvas, Converter, Geometry, Picture, 
 from stream_sr.live.recorder import Recorder
 from stream_sr.live.session import Session
 from stream_sr.live.sinks import Y4mSink
+from stream_sr.live.snapshot import to_image
 from stream_sr.live.view import View, region_for
 from stream_sr.settings import Settings
 
@@ -56,7 +57,9 @@ def test_the_real_upscaler_gives_the_same_pictures_live_with_repeats_as_it_does_
     rig, upscaler = Rig(), Upscaler()
     until(lambda: not rig.session.enhancer.preparing, 600)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(enhancer, "STALE_SECONDS", 1e6)  # However loaded the machine, this is one run of frames.
+        patch.setattr(
+            "stream_sr.live.session.STALE_SECONDS", 1e6
+        )  # However loaded the machine, this is one run of frames.
         shown = [[rig.show(frame).large.to_ndarray() for _ in range(2)] for frame in frames]
     for frame, results in zip(frames, shown, strict=True):
         np.testing.assert_array_equal(results, [upscaler(frame).to_ndarray()] * 2)
@@ -238,22 +241,22 @@ def test_any_camera_format_keeps_its_colour(format):
     other = Converter().planar(flat(50, (16, 16)))
     other.colorspace = 9
     for result in (frame, Canvas(other, 1).fit(frame, 1)):
-        np.testing.assert_allclose(result.to_ndarray(format="rgb24")[8, 8], (200, 60, 90), atol=3)
+        np.testing.assert_allclose(to_image(result).getpixel((8, 8)), (200, 60, 90), atol=3)
 
 
 @pytest.mark.parametrize("order", ["tff", "bff"])
 def test_deinterlacing_shows_the_later_field_at_once_and_keeps_still_detail(order):
-    def moment(time):
+    def moment(tick):
         luma = np.full((48, 64), 40, np.uint8)
-        luma[:, 4 * time : 4 * time + 8] = 200
+        luma[:, 4 * tick : 4 * tick + 8] = 200
         luma[::2, 56:] = 120  # Still, and finer than one field can hold.
         return luma
 
     deinterlace, later = Deinterlacer(), int(order == "tff")
-    for time in (0, 2, 4):
+    for tick in (0, 2, 4):
         frame = Converter().planar(flat(0))
-        planes(frame)[0][:] = moment(time)
-        planes(frame)[0][later::2] = moment(time + 1)[later::2]
+        planes(frame)[0][:] = moment(tick)
+        planes(frame)[0][later::2] = moment(tick + 1)[later::2]
         result = deinterlace(frame, order)
     np.testing.assert_array_equal(planes(result)[0], moment(5))
 

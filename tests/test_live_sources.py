@@ -121,10 +121,12 @@ def test_each_camera_fault_has_its_own_line(monkeypatch, number, words):
 def test_a_camera_that_is_unplugged_comes_back_at_another_size(monkeypatch):
     def connect(self):
         troubles.append(self.trouble)
-        graph = next(plugged) or av.error.err_check(-errno.ENODEV)
-        return av.open(f"color=gray:s={graph}:r=25:d=0.12,format=yuyv422", format="lavfi")
+        size = next(plugged) or av.error.err_check(-errno.ENODEV)
+        return av.open(
+            io.BytesIO(bytes(3 * 1024)), format="rawvideo", options={"video_size": size, "pixel_format": "yuyv422"}
+        )
 
-    plugged, troubles = iter(["32x16", None, "16x16"]), []
+    plugged, troubles = iter(["32x16", None, "16x32"]), []
     monkeypatch.setattr(CameraFeed, "connect", connect)
     feed = CameraFeed(CAMERA, Mode())
     arrivals = list(itertools.islice(feed.arrivals(), 6))

@@ -103,7 +103,11 @@ def test_the_keys_of_a_live_feed(screen, tmp_path):
             until(lambda: is_banner(screen.window()))
             player.draw = halves
             screen.shows(100, 140)
-        screen.do("search --name stream-sr windowsize 640 240")
+        screen.do("key f")
+        until(lambda: screen.whole()[[300, 300, 598], [1, 798, 790]].min() > 80)
+        screen.do("key Escape")
+        until(lambda: not screen.whole()[300, 1].any() and screen.window()[240, 1].all())
+        screen.do("getwindowfocus windowsize 640 240")
         until(
             lambda: screen.window()[200, 150].max() == 0 and screen.window()[200, 170].min() > 80
         )  # Bars, 4:3 between.

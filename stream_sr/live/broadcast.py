@@ -58,15 +58,18 @@ class Broadcast(Sink):
             finally:
                 listener.join()
         if sender.returncode > 0 or not self.ring.closed:
-            self.trouble = self.failure = self.trouble or f"the sender for {self.name} has stopped."
+            self.trouble = self.failure = self.failure or f"the sender for {self.name} has stopped."
 
     def _listen(self, reports: IO[bytes]) -> None:
-        """Each line is why the sender cannot send; an empty one means that it can."""
+        """Each line is why the sender cannot send; an empty one means that it can, and "!" that it has given up."""
         for line in reports:
             reason = line.decode().strip()
             self._connected = self._connected or not reason
-            self.trouble = f"cannot send to {self.name}: {reason}." if reason else None
-            self.failure = None if self._connected else self.trouble
+            problem = f"cannot send to {self.name}: {reason.lstrip('!')}." if reason else None
+            if reason.startswith("!"):
+                self.failure = problem
+            else:
+                self.trouble, self.failure = problem, None if self._connected else problem
 
     def _feed(self, pipe: IO[bytes]) -> None:
         picture = next((picture for picture in self.ring if not picture.region), None)

@@ -137,10 +137,8 @@ class Enhancer:
 
     def _enhance(self, level: Level, frame: av.VideoFrame, picture: Picture) -> None:
         upscaler, last, name = level.upscaler, self._last, name_of(level.settings)
-        follows = (
-            last and picture.fresh - last.fresh > 0 and picture.timing.arrived - last.timing.finished < STALE_SECONDS
-        )
-        if not (last and follows and (last.level, last.region) == (name, picture.region)):
+        alike = last and (last.take, last.level, last.region) == (picture.take, name, picture.region)
+        if not (last and alike and last.fresh < picture.fresh):
             upscaler.reset()
         if self.sharpen is not None and level.settings.method == "fusion" and upscaler.sharpen != self.sharpen:
             upscaler.sharpen = self.sharpen

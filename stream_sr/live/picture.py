@@ -9,7 +9,7 @@ import av
 import numpy as np
 
 from stream_sr.media import colour
-from stream_sr.media.filters import Chain, kind_of
+from stream_sr.media.filters import ACCURATE, Chain, kind_of
 
 PLAIN = "plain"  # What `Picture.level` says of a frame that was not enhanced.
 
@@ -57,6 +57,7 @@ class Picture:
     seconds: float  # Its place in a recording. It rises through seeks, loops and reconnections.
     fresh: float  # When this content first arrived: earlier than `timing.arrived` for a repeated frame.
     timing: Timing
+    take: int = 0  # Rises at each gap or seek, across which nothing may be fused.
     large: av.VideoFrame | None = None  # Stays None for a frame that was skipped.
     region: Region | None = None  # The part that `large` shows, if not the whole.
     level: str = PLAIN  # The preset or method that made `large`.
@@ -106,7 +107,11 @@ class Converter:
         colour.tag(frame)
         if colour.is_rgb(frame.format):
             format = colour.yuv("444", 8 if colour.bits(frame.format) <= 8 else 16)
-            return self(frame, f"scale=out_color_matrix={colour.BT709}:out_range={colour.LIMITED}", f"format={format}")
+            return self(
+                frame,
+                f"scale={ACCURATE}:out_color_matrix={colour.BT709}:out_range={colour.LIMITED}",
+                f"format={format}",
+            )
         format = colour.working_format(frame.format).replace("yuvj", "yuv")
         if format == frame.format.name:
             return frame
@@ -135,7 +140,7 @@ class Canvas:
             return frame
         widening = float(shape / self._shape)
         width, height = round(self.width * min(widening, 1)), round(self.height / max(widening, 1))
-        filters = [f"scale={max(width, 1)}:{max(height, 1)}:flags=bicubic:{self._colour}"]
+        filters = [f"scale={max(width, 1)}:{max(height, 1)}:{ACCURATE}:{self._colour}"]
         if (width, height) != (self.width, self.height):  # `pad` rounds odd sizes down if chroma is subsampled.
             filters += ["format=yuv444p|yuv444p16le", f"pad={self.width}:{self.height}:-1:-1", f"scale={self._colour}"]
         return self._convert(frame, *filters, f"format={self.format}")

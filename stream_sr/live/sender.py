@@ -64,8 +64,9 @@ def main() -> None:
             send(request, header.geometry, frames)
             return
         except av.FFmpegError as error:
-            print(addresses.why_unreachable(error), flush=True)
-            if addresses.is_refusal(error) or request["format"] not in OPTIONS:  # Trying again would not help.
+            final = addresses.is_refusal(error) or request["format"] not in OPTIONS  # Trying again would not help.
+            print("!" * final + addresses.why_unreachable(error), flush=True)
+            if final:
                 sys.exit(1)
         retry_at = time.perf_counter() + RETRY_SECONDS
         next((frame for frame in frames if time.perf_counter() > retry_at), None)

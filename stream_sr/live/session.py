@@ -44,9 +44,10 @@ class Session:
         before: tuple[Arrival, av.VideoFrame, Picture] | None = None
         for arrival in self.source.arrivals():
             frame = source = convert.planar(arrival.frame)
-            seconds, fresh = 0.0, arrival.at
+            seconds, fresh, take = 0.0, arrival.at, 0
             if before:
                 seconds = before[2].seconds + _step_seconds(before[0], arrival)
+                take = before[2].take + (not self._follows(before[0], arrival))
             if before and _same(frame, before[1]):
                 source, fresh = before[2].source, before[2].fresh
             else:
@@ -56,13 +57,21 @@ class Session:
                 if before:
                     self.enhancer.note(fresh - before[2].fresh)
             timing = Timing(arrived=arrival.at, captured=time.perf_counter())
-            picture = Picture(source=source, geometry=arrival.geometry, seconds=seconds, fresh=fresh, timing=timing)
+            picture = Picture(
+                source=source, geometry=arrival.geometry, seconds=seconds, fresh=fresh, take=take, timing=timing
+            )
             before, self.newest = (arrival, frame, picture), picture
             self.captured += 1
             for sink in self.sinks:
                 if sink.takes_every_frame:
                     sink.put(picture)
             yield picture
+
+    def _follows(self, before: Arrival, arrival: Arrival) -> bool:
+        """Whether the two are close enough in time to be fused. A pause in a replay does not part them."""
+        if self.source.live:
+            return arrival.at - before.at < STALE_SECONDS
+        return 0 <= (arrival.seconds or 0) - (before.seconds or 0) < STALE_SECONDS + 1 / arrival.geometry.rate
 
     def _hand(self, picture: Picture) -> None:
         self.enhanced += picture.level != PLAIN
@@ -99,14 +108,16 @@ class Session:
 
     def attend(self) -> bool:
         """Say what has gone wrong since the last call. False means that the session is over."""
+        unwatched = bool(self.sinks) and all(sink.ended for sink in self.sinks)
+        running = self._pipeline is not None and self._pipeline.is_alive()
         notices = self.notices()
+        if not running or self.stopping or unwatched or self.enhancer.fatal:
+            return False  # What is left to say, `close` raises.
         for notice in notices:
             if notice not in self._said:
                 say(notice)
         self._said = notices
-        unwatched = bool(self.sinks) and all(sink.ended for sink in self.sinks)
-        running = self._pipeline is not None and self._pipeline.is_alive()
-        return running and not (self.stopping or unwatched or self.enhancer.fatal)
+        return True
 
     def close(self) -> None:
         """Stop the source, let the sinks finish, and raise whatever must show in the exit status."""

@@ -1,13 +1,11 @@
 """A recording's sound, kept in step with its picture."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 import av
 
-from stream_sr.live.sdl import sdl2
+from stream_sr.live.sdl import quietly, sdl2
 from stream_sr.media.clock import TIME_BASE
 from stream_sr.media.container import ContainerSource, open_container
 
@@ -18,15 +16,9 @@ MOST_DRIFT_SECONDS = 0.06  # About what can be noticed between lips and voice.
 
 def _open_loudspeaker() -> int:
     """SDL's number for it, or 0."""
-    standard_error = os.dup(2)
-    try:
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)  # Where there is none, ALSA prints a screenful.
+    with quietly():
         sdl2.SDL_InitSubSystem(sdl2.SDL_INIT_AUDIO)
         device: int = sdl2.SDL_OpenAudioDevice(None, 0, sdl2.SDL_AudioSpec(RATE, sdl2.AUDIO_S16SYS, 2, 512), None, 0)
-    finally:
-        os.dup2(standard_error, 2)
-        os.close(standard_error)
     sdl2.SDL_PauseAudioDevice(device, 0)
     return device
 

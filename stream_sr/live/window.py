@@ -11,8 +11,9 @@ from PIL import Image
 
 from stream_sr.errors import StreamSRError
 from stream_sr.live.picture import Converter, planes
-from stream_sr.live.sdl import sdl2
+from stream_sr.live.sdl import quietly, sdl2
 from stream_sr.media import colour
+from stream_sr.media.filters import ACCURATE
 
 Box = tuple[float, float, float, float]  # Left, top, width, height.
 BT470BG = 5  # The same matrix as SMPTE170M, under the number that JPEG decoders give it.
@@ -48,7 +49,8 @@ class Window:
         sdl2.SDL_SetHint(sdl2.SDL_HINT_NO_SIGNAL_HANDLERS, b"1")
         sdl2.SDL_SetHint(sdl2.SDL_HINT_RENDER_SCALE_QUALITY, b"linear")
         sdl2.SDL_SetHint(sdl2.SDL_HINT_VIDEO_MINIMIZE_ON_FOCUS_LOSS, b"0")
-        failed = sdl2.SDL_InitSubSystem(sdl2.SDL_INIT_VIDEO) != 0
+        with quietly():
+            failed = sdl2.SDL_InitSubSystem(sdl2.SDL_INIT_VIDEO) != 0
         # With no screen, SDL falls back on a driver that draws nowhere.
         unseen = sdl2.SDL_GetCurrentVideoDriver() in (b"offscreen", b"dummy") and "SDL_VIDEODRIVER" not in os.environ
         if failed or unseen:
@@ -59,7 +61,7 @@ class Window:
         # Without vsync, which would add up to a refresh of delay.
         self._renderer = _checked(sdl2.SDL_CreateRenderer(self._window, -1, 0))
         sdl2.SDL_StopTextInput()
-        self.full_screen = False
+        self.full_screen, self._windowed_size = False, (640, 480)
         self._textures: dict[Hashable, tuple[Any, tuple[int, int]]] = {}
         self._drawn: set[Hashable] = set()
         self._videos: dict[str, tuple[Converter, av.VideoFrame | None]] = {}
@@ -69,13 +71,29 @@ class Window:
         screen = sdl2.SDL_Rect(0, 0, 1280, 720)
         sdl2.SDL_GetDisplayUsableBounds(max(sdl2.SDL_GetWindowDisplayIndex(self._window), 0), screen)
         factor = min(max(1, 480 / max(width, height)), 0.95 * screen.w / width, 0.95 * screen.h / height)
-        sdl2.SDL_SetWindowSize(self._window, max(round(width * factor), 160), max(round(height * factor), 120))
-        sdl2.SDL_SetWindowPosition(self._window, sdl2.SDL_WINDOWPOS_CENTERED, sdl2.SDL_WINDOWPOS_CENTERED)
+        self._windowed_size = max(round(width * factor), 160), max(round(height * factor), 120)
+        self._arrange()
         sdl2.SDL_ShowWindow(self._window)
 
     def set_full_screen(self, on: bool) -> None:
+        if on == self.full_screen:
+            return
+        if on:
+            self._windowed_size = (
+                round(self.size[0] / self.pixels_per_point),
+                round(self.size[1] / self.pixels_per_point),
+            )
         self.full_screen = on
-        sdl2.SDL_SetWindowFullscreen(self._window, sdl2.SDL_WINDOW_FULLSCREEN_DESKTOP if on else 0)
+        self._arrange()
+
+    def _arrange(self) -> None:
+        """Sets the size even for full screen, which with no window manager (a kiosk) nothing else would."""
+        index, screen = max(sdl2.SDL_GetWindowDisplayIndex(self._window), 0), sdl2.SDL_Rect()
+        sdl2.SDL_GetDisplayBounds(index, screen)
+        sdl2.SDL_SetWindowFullscreen(self._window, 0)
+        sdl2.SDL_SetWindowSize(self._window, *((screen.w, screen.h) if self.full_screen else self._windowed_size))
+        sdl2.SDL_SetWindowPosition(self._window, *[sdl2.SDL_WINDOWPOS_CENTERED_DISPLAY(index)] * 2)
+        sdl2.SDL_SetWindowFullscreen(self._window, sdl2.SDL_WINDOW_FULLSCREEN_DESKTOP * self.full_screen)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -111,7 +129,8 @@ class Window:
         if held is not frame:
             yuv = frame
             if not known or frame.format.name != "yuv420p":
-                yuv = convert(frame, f"scale=out_color_matrix={matrix}:out_range={range}", "format=yuv420p")
+                flags = "flags=bilinear" if known else ACCURATE  # The quick way to another matrix darkens.
+                yuv = convert(frame, f"scale={flags}:out_color_matrix={matrix}:out_range={range}", "format=yuv420p")
             rows = [plane if plane.strides[0] > 0 else np.ascontiguousarray(plane) for plane in planes(yuv)]
             pointers = [(plane.ctypes.data_as(ctypes.POINTER(ctypes.c_ubyte)), plane.strides[0]) for plane in rows]
             sdl2.SDL_UpdateYUVTexture(self._textures[key][0], None, *pointers[0], *pointers[1], *pointers[2])

@@ -48,7 +48,7 @@ def parse_header(line: bytes) -> Header:
         raise StreamSRError("the Y4M header on standard input is damaged.") from error
     if min(width, height) < 1 or width * height > MAX_INPUT_PIXELS:
         raise StreamSRError(f"the Y4M frames are {width}x{height}; use 1 to {MAX_INPUT_PIXELS:,} pixels.")
-    known = re.fullmatch(r"(?:mono|(411|42[02]|444)(?:p|$))(9|10|12|14|16)?", "420" if kind in SITINGS else kind)
+    known = re.fullmatch(r"(?:mono|(411$|42[02]|444)(?:p|$))(9|10|12|14|16)?", "420" if kind in SITINGS else kind)
     if not known:
         raise StreamSRError(f"Y4M of the kind {kind!r} cannot be read; use 420, 422, 444 or mono.")
     format = (f"yuv{known[1]}p" if known[1] else "gray") + (f"{known[2]}le" if known[2] else "")
