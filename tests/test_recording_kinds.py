@@ -429,11 +429,35 @@ def test_frames_after_a_ruined_one_keep_their_times(tmp_path, suffix):
     clusters = {"cluster_size_limit": "1"} if suffix == "mkv" else None
     path = write(tmp_path / f"in.{suffix}", codec="mjpeg", format="yuvj420p", muxer_options=clusters)
     place, size = packet_places(path)[5]
-    data, spill = bytearray(path.read_bytes()), 8 * (suffix == "mkv")  # Into Matroska's own structure.
+    data, spill = bytearray(path.read_bytes()), 8 * (suffix != "mov")  # Into the container's own structure.
     data[place - spill : place + size] = bytes(size + spill)
     path.write_bytes(data)
     video, good = result(path, status=3), [n for n in TWELVE if n != 5]
     assert (video.numbers, video.times) == (good, approx([n / 25 for n in good]))
+
+
+@pytest.mark.parametrize("suffix", ["avi", "mp4", "mkv"])
+def test_a_ruined_first_keyframe_is_reported(tmp_path, suffix):
+    path = write(
+        tmp_path / f"in.{suffix}", 24, options={"bf": "0", "sc_threshold": "0", "x264-params": "repeat-headers=1"}
+    )
+    place, size = packet_places(path)[0]
+    data = bytearray(path.read_bytes())
+    data[place + 4 : place + size] = bytes(size - 4)
+    path.write_bytes(data)
+    assert result(path, status=3).numbers[-16:] == list(range(8, 24))
+
+
+@pytest.mark.parametrize("output", ["out.mp4", "out.mkv"])
+def test_ruined_sound_does_not_cost_the_picture(tmp_path, output):
+    with av.open(write("a.ts", sound="aac")) as old, av.open("in.ts", "w") as new:
+        streams = [new.add_stream_from_template(stream) for stream in old.streams]
+        for number, packet in enumerate(filter(lambda packet: packet.size, old.demux())):
+            if packet.stream.type == "audio" and number % 8 == 7:
+                packet.update(bytes(packet)[:2] + b"\x7c" + bytes(packet)[3:])  # A sample rate that does not exist.
+            packet.stream = streams[packet.stream.index]
+            new.mux(packet)
+    assert result("in.ts", output, status=3).numbers == TWELVE
 
 
 def huge_png():

@@ -229,9 +229,7 @@ class Runner:
                 with closing(Tracks(reader, output, first=first.pts or 0, strip_metadata=job.strip_metadata)) as tracks:
                     kept = {name: value for name, value in tracks.tags.items() if name.lower() != KEY_TAG}
                     output.metadata.update(enhanced_tags(job.settings.description, kept) | {KEY_TAG: key})
-                    output.start_encoding()
-                    for packet in tracks.beside(_of_stream(chain([first], packets), video, progress)):
-                        output.mux(packet)
+                    tracks.mux(_of_stream(chain([first], packets), video, progress))
             with partial.open("rb+") as file:
                 os.fsync(file)
             if job.key() != key:

@@ -36,13 +36,27 @@ def open_container(path: Path) -> Iterator[InputContainer]:
         source: Any = "pipe:0" if path == PIPE else embedded or f"file:{path}"
         format = "yuv4mpegpipe" if path == PIPE else None
         try:
-            container = av.open(source, "r", format=format, options=options, metadata_errors="surrogateescape")
+            container = av.open(source, "r", format, options, metadata_errors="surrogateescape")
+            if _is_wholly_indexed_avi(container):  # Go by the index: counting chunks goes wrong after a ruined one.
+                container.close()
+                container = av.open(
+                    source, "r", "avi", options | {"fflags": "+sortdts"}, metadata_errors="surrogateescape"
+                )
         except av.FFmpegError as error:
             raise StreamSRError(_why_unreadable(path)) from error
         with container:
             if container.format.name in NOT_VIDEO:
                 raise StreamSRError(_why_unreadable(path))
             yield container
+
+
+def _is_wholly_indexed_avi(container: InputContainer) -> bool:
+    """A recorder that loses power leaves its last gigabyte out of the index."""
+    if container.format.name != "avi":
+        return False
+    indexes = [stream.index_entries for stream in container.streams if len(stream.index_entries)]
+    indexed_bytes = max((index[-1].pos + index[-1].size for index in indexes), default=0)
+    return (container.size or 0) - indexed_bytes < 16 * sum(map(len, indexes)) + 4096  # Only the index itself is left.
 
 
 def _why_unreadable(path: Path) -> str:
@@ -80,8 +94,8 @@ def packets_of(container: InputContainer, damage: list[bool]) -> Iterator[av.Pac
                     yield packet
             return
         except av.FFmpegError as error:
-            if isinstance(error, OSError):  # The disk or the network, not the file: a later try may read it all.
-                raise
+            if isinstance(error, OSError) and not isinstance(error, BlockingIOError):
+                raise  # The disk or the network, not the file: a later try may read it all.
             damage.append(True)
             failures += 1
 
@@ -139,7 +153,7 @@ class ContainerSource:
                 self._seek(container, video, self.origin + skip_to)
                 packets = _skim(packets, self.origin + skip_to)
             stored_aspect = decoder.sample_aspect_ratio
-            place = 0
+            place, stated_start = 0, ticks((video.start_time or 0) * (video.time_base or 0))
             for packet in chain(packets, [None]):
                 place = packet.dts or 0 if packet else place
                 try:
@@ -155,7 +169,9 @@ class ContainerSource:
                     time = clock.next(frame.dts if self._counted else frame.pts)
                     if self.origin is None:
                         self.origin = time
-                    if frame.is_corrupt:
+                    # Without its first keyframe, a decoder may wait for the next and say nothing.
+                    late = time == self.origin and time - self.decoder_delay > stated_start + 4 * self._step
+                    if frame.is_corrupt or (late and self.indexed):
                         self._damaged_at(time)
                     frame.pts, frame.time_base = time - self.origin, TIME_BASE
                     yield frame
@@ -170,13 +186,12 @@ class ContainerSource:
         clock, started = self.new_clock(), False
         faults: list[bool] = []
         matroska = container.format.name.startswith("matroska")
-        read_to, others_end, torn = 0, 0, None
+        read_to, unread, others_end, torn = 0, 0, 0, None
         for packet in packets_of(container, faults):
-            unread = (packet.pos or 0) - read_to if started else 0
+            unread = max(unread, (packet.pos or 0) - read_to) if started else 0
             read_to = max(read_to, packet.pos or 0) + packet.size
             if packet.stream is not video:
                 others_end = max(others_end, ticks(((packet.pts or 0) + (packet.duration or 0)) * packet.time_base))
-                faults += [True] * (matroska and unread > 4096 and packet.stream.type == "audio")
                 continue
             expected, stretches = clock.end, len(clock.offsets)
             place = clock.stamp(packet)
@@ -184,6 +199,7 @@ class ContainerSource:
             if faults or (matroska and unread > 256 and place > expected + self._step // 2):
                 self._damaged_at(min(place, expected))
                 faults.clear()
+            unread = 0
             # Where two broadcast streams were joined the packet counter breaks, though nothing is missing.
             if len(clock.offsets) > stretches:
                 torn = None

@@ -170,14 +170,21 @@ class Tracks:
                 fields = {"id": number, "time_base": Fraction(1, 1000), "metadata": self._kept(chapter["metadata"])}
                 yield fields | dict(zip(("start", "end"), times, strict=True))
 
-    def beside(self, video: Iterable[av.Packet]) -> Iterator[av.Packet]:
-        """The video's packets, which are on the reader's clock, merged with the others on the output's."""
+    def mux(self, video: Iterable[av.Packet]) -> None:
+        """Write the video's packets, which are on the reader's clock, and the other tracks' between them."""
 
         def moved(packet: av.Packet) -> av.Packet:
             packet.pts = packet.dts = (packet.pts or 0) - self._zero
             return packet
 
-        return heapq.merge(map(moved, video), self._rising(), key=lambda packet: (packet.dts or 0) * packet.time_base)
+        self._output.start_encoding()
+        for packet in heapq.merge(map(moved, video), self._rising(), key=lambda p: (p.dts or 0) * p.time_base):
+            try:
+                self._output.mux(packet)
+            except av.FFmpegError as error:  # Muxers parse AAC, and refuse a ruined packet.
+                if packet.stream.type == "video" or isinstance(error, OSError):
+                    raise
+                self._source.damage.add(self._second)
 
     def _rising(self) -> Iterator[av.Packet]:
         """Muxers refuse a packet that is not after the one before."""
