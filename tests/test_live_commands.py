@@ -75,8 +75,11 @@ def test_ctrl_c_finishes_the_recording_and_a_closed_pipe_ends_quietly(tmp_path):
         until((tmp_path / "out.mkv").exists)
         player.draw = None
         time.sleep(1)
-        player.process.send_signal(signal.SIGINT)
+        for _ in range(2):  # As `timeout` does.
+            player.process.send_signal(signal.SIGINT)
+            time.sleep(0.005)
         assert player.status() == 130
+    assert f"{player.sent} frames" in player.said
     assert len(decoded(tmp_path / "out.mkv")[0]) == player.sent
     with playing(tmp_path, "play", "-", "--no-window", "-o", "-", stdout=subprocess.PIPE) as player:
         player.draw = lambda number: flat(60, number=number)

@@ -174,6 +174,15 @@ def test_the_keys_of_a_recording(screen, tmp_path):
     assert b"clip" not in snapshot.read_bytes()
 
 
+def test_a_recording_is_heard(screen, tmp_path):
+    clip = write_clip(tmp_path / "clip.mkv", [flat(60)] * 25, sound=np.full(48_000, 9000, np.int16))
+    heard = tmp_path / "heard.raw"
+    environment = screen.environment | {"SDL_AUDIODRIVER": "disk", "SDL_DISKAUDIOFILE": str(heard)}
+    with playing(tmp_path, "play", clip, env=environment) as player:
+        assert player.status() == 0
+    assert np.count_nonzero(np.fromfile(heard, np.int16) > 6000) > 9600
+
+
 def test_the_demo_shows_before_and_after_and_ends_on_ctrl_c(screen, tmp_path):
     with playing(tmp_path, "demo", command=REAL, env=screen.environment) as player:
         until(lambda: screen.whole()[300, 200, 0] > 100)

@@ -36,6 +36,7 @@ def read(luma: np.ndarray) -> int | None:
     """The counter, modulo `PERIOD`. None if there is no marker, or it is caught between two numbers."""
     parameters = cv2.aruco.DetectorParameters()
     parameters.errorCorrectionRate = 0  # A mended code may be the wrong one.
+    parameters.minMarkerDistanceRate = 0.03  # Else the white border's own outline can be taken in the code's place.
     _, found, _ = cv2.aruco.ArucoDetector(_dictionary(), parameters).detectMarkers(luma)
     return int(found.flat[0]) if found is not None and found.size == 1 else None
 

@@ -1,6 +1,7 @@
 """From a command's arguments to a running session."""
 
 import os
+import re
 import signal
 import sys
 import time
@@ -31,7 +32,7 @@ def open_source(name: str, mode: cameras.Mode, *, loop: bool = False) -> Source:
             return NetworkFeed(name)
         replay = Replay(Path(name), loop=loop)
         for note in replay.reader.notes:
-            say(note.partition("; ")[0].partition(" Use --")[0])
+            say(re.sub(r"(; |\. Use )--.*", ".", note))  # Less the options of `upscale` that it names.
         return replay
     if camera := cameras.find_camera(name):
         return CameraFeed(camera, mode)
@@ -101,12 +102,14 @@ def running(session: Session) -> Iterator[None]:
     """Start the session and close it. Ctrl-C and SIGTERM only ask it to stop, so a recording is always finished."""
     if (model := session.enhancer.settings.model) and not model.is_file():
         raise ModelError(f"there is no model file {model}.")
-    caught = []
+    first_asked = 0.0
 
     def stop(number: int, _: object) -> None:
-        caught.append(number)
-        session.stopping = True
-        signal.signal(number, signal.SIG_DFL)  # A second one does not wait.
+        nonlocal first_asked
+        first_asked = first_asked or time.perf_counter()
+        session.stopping, session.exit_status = True, 128 + number
+        if time.perf_counter() - first_asked > 1:  # Asked again, and not by a supervisor that signals twice at once.
+            os._exit(session.exit_status)
 
     handlers = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     sys.setswitchinterval(0.001)  # The default lets a thread that is importing torch hold a frame 5 ms at each call.
@@ -117,8 +120,6 @@ def running(session: Session) -> Iterator[None]:
         session.close()
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    if caught:
-        raise SystemExit(128 + caught[0])
 
 
 @contextmanager
@@ -126,15 +127,16 @@ def prompt_exit(session: Session) -> Iterator[None]:
     """Leave at once if a thread is inside torch: nothing can interrupt it, and Python's exit would crash it."""
     try:
         yield
-    except (StreamSRError, SystemExit) as error:
+    except StreamSRError as error:
         if not session.busy:
             raise
-        if isinstance(error, StreamSRError):
-            say(str(error))
-        os._exit(error.code if isinstance(error, SystemExit) and isinstance(error.code, int) else 1)
+        say(str(error))
+        session.exit_status = 1
     if session.busy:
         sys.stdout.flush()
-        os._exit(0)
+        os._exit(session.exit_status)
+    if session.exit_status:
+        raise SystemExit(session.exit_status)
 
 
 def summarise(session: Session) -> None:

@@ -27,6 +27,7 @@ class Session:
         self.newest: Picture | None = None  # The last one captured.
         self.captured = self.enhanced = 0
         self.stopping = False  # A signal handler may set this.
+        self.exit_status = 0
         self._field_order = field_order
         self._ring = Ring[Picture](1, live=True, on_drop=lambda picture: picture.settled.set())
         self._pipeline: Worker | None = None
