@@ -232,6 +232,22 @@ def test_a_change_of_size_and_format_carries_on_between_bars(built, tmp_path):
     np.testing.assert_allclose(planes(second)[0][48, [0, 36, 44, 84, 92]], [16, 16, 200, 200, 16], atol=1)
 
 
+@pytest.mark.parametrize("format", ["yuv420p", "yuv422p10le", "gray", "gray16le"])
+@pytest.mark.parametrize("size", [(1, 1), (33, 9)], ids=str)
+def test_tiny_odd_and_grey_frames_reach_every_output(built, tmp_path, size, format):
+    paths = tmp_path / "out.mkv", tmp_path / "out.y4m"
+    sinks = Recorder(paths[0], scale=3, description=str), Y4mSink(paths[1].open("wb"))
+    rig = Rig(*sinks, options=Settings(scale=3))
+    for level, other in [(50, size), (60, size), (70, (20, 11))]:
+        until(rig.show(flat(level, other, format=format), None, "bff").timing.handed.keys)
+        until(lambda: not len(sinks[1].ring))
+    rig.session.close()
+    for path in paths:
+        frames, _ = decoded(path)
+        assert len(frames) == 3
+        assert frames[0].width - 3 * size[0] in (0, 1)
+
+
 @pytest.mark.parametrize("format", ["yuyv422", "nv12", "yuvj422p", "bgr24", "rgb48le", "yuv420p10le"])
 def test_any_camera_format_keeps_its_colour(format):
     rgb = av.VideoFrame.from_ndarray(np.full((16, 16, 3), (200, 60, 90), np.uint8))

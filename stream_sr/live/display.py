@@ -76,7 +76,7 @@ class Display:
     def _label(self, text: str, background: overlay.Colour, corner: tuple[int, int], offset: int) -> int:
         """Draw a label `offset` pixels above or below a corner, and return its height."""
         width, height = self.window.size
-        size_px = max(11, min(width // 50, height // 44))
+        size_px = max(13, min(width // 50, height // 44))
         if "\t" not in text:
             text = textwrap.fill(text, max(10, int(1.8 * width / size_px)))
         across, down = self.window.load(

@@ -187,10 +187,13 @@ class Enhancer:
         if level.format != frame.format.name:
             self._level, self._next_trial = None, 0.0
         elif self._debt > MOST_DEBT_SECONDS and not self.pinned:
-            self._level, self.trouble = None, _too_slow(level.settings)
+            self._level, self.trouble = None, self._too_slow()
             self._postpone()
             if lower := [s for s in self._ladder()[1:] if s != level.settings and not self.preparing]:
                 self._try(lower)
+
+    def _too_slow(self) -> str:
+        return f"this machine cannot keep up at {name_of(self.settings)}, so it has stepped down."
 
     def _postpone(self, at_least_seconds: float = 0.0) -> None:
         self._next_trial = time.perf_counter() + max(self._retry_seconds, at_least_seconds)
@@ -227,16 +230,12 @@ class Enhancer:
         if first_use:
             gc.freeze()  # Else each full collection walks torch's objects, and costs several frames.
         if not fits:
-            self.trouble = _too_slow(settings)
+            self.trouble = self._too_slow()
             self._postpone(50 * seconds)  # Trials take from the picture on show, so they get a small share of the time.
             return False
         self._found = Level(settings, upscaler, frame.format.name)
         self.changes += 1
         return True
-
-
-def _too_slow(settings: Settings) -> str:
-    return f"this machine cannot keep up at {name_of(settings)}, so it has stepped down."
 
 
 def _blank() -> av.VideoFrame:
