@@ -14,7 +14,7 @@ from stream_sr.models.network import Architecture, FusionNet
 from stream_sr.registration import build_pyramid, level_grid, register
 
 # The largest error allowed in all but OUTLIER_SHARE of the values, in each result's own units. Pictures get 1/40 of an
-# 8-bit level and flow 1/200 of a pixel, for float32 rounding; the net's input and output may be float16 on a GPU.
+# 8-bit level and flow 1/200 of a pixel, for float32 rounding; the net's input and output may be 16-bit floats.
 TOLERANCES = {
     "pyramid_level": 1e-6,
     "ecc_step": 1e-3,

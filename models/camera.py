@@ -20,20 +20,23 @@ def to_bytes(frames: Tensor) -> Tensor:
     return (frames * 255).round().clamp(0, 255).to(torch.uint8)
 
 
-def record(truth: Tensor, scale: int, dice: Dice, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """The uint8 truth and input of sequences (count, frames, H, W) in 0..1."""
+def record(
+    truth: Tensor, spots: Tensor, scale: int, dice: Dice, rng: np.random.Generator
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The uint8 truth and input of sequences (count, frames, H, W) in 0..1, and the input pixels that hold `spots`."""
     count, frames, side, _ = truth.shape
     truth = to_bytes(truth)
     fine, size = truth * LEVEL, side // scale
     optics = dice.uniform()
     low = F.avg_pool2d(fine, scale)
-    for below, mode, antialias in ((0.42, "bicubic", True), (0.12, "bilinear", True), (0.04, "bicubic", False)):
+    for below, mode, antialias in ((0.38, "bicubic", True), (0.04, "bilinear", True), (0.02, "bicubic", False)):
         low = torch.where(optics < below, F.interpolate(fine, size=size, mode=mode, antialias=antialias), low)
 
     shuffled = torch.from_numpy(rng.permutation(count)).to(truth.device)
     h264, mjpeg, _ = shuffled.tensor_split([round(count * H264_SHARE), round(count * (H264_SHARE + MJPEG_SHARE))])
-    noisy = dice.chance(torch.where((optics > 0.12) & (optics < 0.42), 0.25, 0.6))
-    sigma = noisy * torch.where(dice.chance(0.7), dice.uniform(1, 6), dice.log_uniform(0.4, 14))
+    noisy = dice.chance(torch.where(optics < 0.38, 0.15, 0.5))
+    # Fainter noise cannot be told from the truth's own grain, and is left in the picture.
+    sigma = noisy * torch.where(dice.chance(0.8), dice.uniform(2.8, 5.5), dice.log_uniform(2.8, 14))
     sigma[h264] = dice.uniform(0, 3.6)[h264]
     shot = torch.lerp(torch.ones_like(low), (2 * low).clamp(min=0).sqrt(), dice.chance(0.3) * dice.uniform())
     noise = blur(dice.normal(frames, size, size), dice.chance(0.12) * dice.uniform(0.3, 0.7))
@@ -52,7 +55,7 @@ def record(truth: Tensor, scale: int, dice: Dice, rng: np.random.Generator) -> t
     ):
         if len(chosen):
             low[chosen] = _coded_as_mosaic(low[chosen], codec, pixels, options)
-    return truth, low
+    return truth, low, F.avg_pool2d(spots, scale)[shown] > 0.2
 
 
 def _coded_as_mosaic(sequences: Tensor, codec: str, pixels: str, options: dict[str, str]) -> Tensor:

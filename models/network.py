@@ -34,7 +34,7 @@ class FusionNet(nn.Module):
         super().__init__()
         self.architecture = architecture
         self.kernel = KernelMLP()
-        self.log_visibility = nn.Parameter(torch.tensor([[0.01, 0.05, 0.5], [0.03, 0.15, 0.5]]).log())
+        self.log_visibility = nn.Parameter(torch.tensor([[0.02, 0.1, 0.1], [0.09, 0.4, 0.1]]).log())
         self.log_age = nn.Parameter(torch.zeros(architecture.window))
         widths = [
             feature_channels(architecture.scale, window=architecture.window > 0),

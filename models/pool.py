@@ -24,6 +24,7 @@ class Pool(NamedTuple):
 
     truth: Tensor
     low: Tensor
+    spots: Tensor  # The input pixels that hold something that shows for one frame.
     links: Tensor
     noise: Tensor
     fixed: Tensor  # (sequence,): whether the camera stands still, so that the loop can be played many times.
@@ -50,10 +51,10 @@ def make_pool(
     def batch(index: int) -> Pool:
         rng = np.random.default_rng([seed, index])
         dice = Dice(int(rng.integers(2**62)), count, device)
-        truth, fixed = Studio(material, scale, SIDE_LR_PX * scale, dice, rng).shoot()
-        truth, low = record(truth, scale, dice, rng)
+        truth, spots, fixed = Studio(material, scale, SIDE_LR_PX * scale, dice, rng).shoot()
+        truth, low, spots = record(truth, spots, scale, dice, rng)
         advance(count)
-        return Pool(truth, low, *_register(low * LEVEL, max(window, 1)), fixed)
+        return Pool(truth, low, spots, *_register(low * LEVEL, max(window, 1)), fixed)
 
     # A GPU would stand idle while one thread crops and encodes.
     with ThreadPoolExecutor(6 if on_gpu else 1) as threads:

@@ -13,7 +13,7 @@ from stream_sr.models.dice import Dice
 from stream_sr.models.material import SOURCE_SIDE_PX, Material, crop, lettering
 
 FRAMES = 32
-DRAWN_SHARE = 0.08
+DRAWN_SHARE = 0.12
 STILLS_PER_CLIP = 2  # A clip is drawn as often as this many stills.
 
 
@@ -43,23 +43,23 @@ class Studio:
             axis - side_px / 2 for axis in coordinates(torch.empty(side_px, side_px, device=dice.device))
         )
 
-    def shoot(self) -> tuple[Tensor, Tensor]:
-        """The sequences, and which of them have a fixed camera."""
+    def shoot(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The sequences, where in them a spot shows for one frame, and which of them have a fixed camera."""
         dice = self._dice
-        fixed = dice.chance(0.25)
+        fixed = dice.chance(0.3)
         frames = self._layer(dice.log_uniform(0.04, 6) * ~fixed, solid=True)[0]
         for presence in (0.55, 0.25):
             picture, cover = self._layer(dice.log_uniform(0.1, 9), solid=False)
             frames = torch.lerp(frames, picture, cover * dice.chance(presence))
-        soft = blur(frames, dice.uniform(0.35, 1.5))
-        frames = torch.lerp(frames, soft, dice.chance(0.3) * 1.0 - dice.chance(0.15) * dice.uniform(0, 0.7))
+        frames = blur(frames, dice.chance(0.25) * dice.uniform(0.35, 1.4))
 
         weight = STILLS_PER_CLIP * len(self._material.clips)
         real = int(self._rng.binomial(dice.count, min(0.75, weight / (weight + len(self._material.pictures)))))
         if real:
             frames[:real] = self._tensor([self._real_clip() for _ in range(real)])
             fixed[:real] = False
-        return self._overlay(self._mishaps(self._light(frames.clamp(0, 1)))).clamp(0, 1), fixed.flatten()
+        frames, spots = self._mishaps(self._sensor(self._light(frames)))
+        return self._overlay(frames).clamp(0, 1), spots, fixed.flatten()
 
     def _tensor(self, arrays: list[np.ndarray]) -> Tensor:
         return torch.from_numpy(np.stack(arrays)).to(self._dice.device) * LEVEL
@@ -76,6 +76,8 @@ class Studio:
         dice, rng, side = self._dice, self._rng, self._side
         chosen = rng.choice(len(self._stills), dice.count, p=self._odds)
         source = self._tensor([crop(self._stills[index], SOURCE_SIDE_PX, rng) for index in chosen])
+        wet = dice.field(SOURCE_SIDE_PX // 2, SOURCE_SIDE_PX) + 0.6 * dice.field(SOURCE_SIDE_PX // 14, SOURCE_SIDE_PX)
+        source = source + ((wet - dice.uniform(1.9, 3)).clamp(min=0) * dice.chance(0.2) * dice.uniform(0.4, 2))[:, 0]
         # Sampling a doubled picture keeps its sharpness the same at every sub-pixel position.
         source = F.interpolate(source[:, None], scale_factor=2, mode="bicubic")
 
@@ -93,6 +95,7 @@ class Studio:
         shutter = dice.chance(0.7) * dice.uniform(0, 0.25)
         smear_y, smear_x = (shutter * torch.gradient(shift, dim=1)[0] for shift in (shift_y, shift_x))
         stride = dice.uniform(0.85, 1.5) * 2 / SOURCE_SIDE_PX
+        squash = 1 + dice.chance(0.15) * dice.uniform()  # One field of interlaced video is aliased down its columns.
         start_y, start_x, angle = dice.uniform(-0.6, 0.6), dice.uniform(-0.6, 0.6), dice.uniform(0, math.pi)
         tilt = dice.normal() * 0.3 * dice.chance(0.4)
         bar, radius, edge = dice.chance(0.5), dice.log_uniform(0.7, 22) * self._scale, dice.log_uniform(0.8, 4)
@@ -100,7 +103,7 @@ class Studio:
         picture, cover = torch.zeros_like(y), torch.zeros_like(y)
         for moment in (-1, 0, 1):
             v, u = y + shift_y + moment * smear_y, x + shift_x + moment * smear_x
-            grid = torch.stack([start_x + stride * (u + tilt * v), start_y + stride * (v - tilt * u)], -1)
+            grid = torch.stack([start_x + stride * (u + tilt * v), start_y + squash * stride * (v - tilt * u)], -1)
             seen = F.grid_sample(source, grid.flatten(1, 2), "bicubic", "reflection", align_corners=False)
             picture += seen.view_as(y) / 3
             if not solid:
@@ -111,37 +114,46 @@ class Studio:
         return picture, cover
 
     def _light(self, frames: Tensor) -> Tensor:
-        """Exposure, a lamp that moves, smoke, glare, and the truth's own grain."""
+        """Exposure, a lamp that moves, smoke and glare."""
         dice, side, time = self._dice, self._side, self._time
         contrast = torch.where(dice.chance(0.2), dice.uniform(0.3, 1), dice.uniform(0.85, 1.3))
-        frames = frames ** dice.log_uniform(0.7, 1.4) * contrast + (1 - contrast) * dice.uniform(0, 0.8)
+        frames = frames.clamp(min=0) ** dice.log_uniform(0.7, 1.4) * contrast + (1 - contrast) * dice.uniform(0, 0.8)
         drift = dice.chance(0.4) * dice.log_uniform(0.001, 0.02) * dice.field(3, side) * dice.wave(time)
         frames = frames * (drift + dice.chance(0.25) * dice.log_uniform(0.002, 0.03) * dice.normal(FRAMES)).exp()
         smoke = torch.sigmoid(
             sum(dice.field(5, side) * dice.wave(time) * 0.08 for _ in range(2)) - torch.ones_like(time)
         )
         frames = torch.lerp(frames, dice.uniform(0.6, 0.9), smoke * dice.chance(0.08))
-        ripples = dice.field(side // 6, side) + dice.field(side // 6, side) * 0.5 * torch.sin(dice.uniform(0, 1) * time)
+        knots = side // int(self._rng.choice([2, 3, 6]))
+        ripples = dice.field(knots, side) + dice.field(knots, side) * 0.5 * torch.sin(dice.uniform(0, 1) * time)
         slide = (dice.normal() * 0.004 * dice.wave(time)).expand(-1, -1, side, side)
         grid = torch.stack([self._x * 2 / side + slide, self._y * 2 / side + slide.roll(1, 0)], -1).flatten(0, 1)
         ripples = F.grid_sample(ripples.flatten(0, 1)[:, None], grid, "bilinear", "reflection", align_corners=False)
-        frames = frames + dice.chance(0.15) * (ripples.view_as(frames) - dice.uniform(1.8, 2.8)).clamp(min=0)
-        grain = blur(dice.normal(FRAMES, side, side), dice.uniform(0.2, 0.8))
-        return frames + grain * dice.chance(0.5) * dice.log_uniform(0.3, 3) * LEVEL
+        return frames + dice.chance(0.12) * (ripples.view_as(frames) - dice.uniform(2.0, 3.0)).clamp(min=0)
 
-    def _mishaps(self, frames: Tensor) -> Tensor:
+    def _sensor(self, frames: Tensor) -> Tensor:
+        """The truth is itself a camera's picture: it clips, has its edges enhanced, and has grain."""
+        dice, frames = self._dice, frames.clamp(0, 1)
+        frames = frames + dice.chance(0.3) * dice.uniform(0.1, 1.2) * (frames - blur(frames, dice.uniform(0.5, 1.3)))
+        grain = blur(dice.normal(FRAMES, self._side, self._side), dice.uniform(0.2, 0.55))
+        return (
+            frames + grain / grain[:, :1].std((2, 3), keepdim=True) * dice.chance(0.5) * dice.uniform(0.2, 3.4) * LEVEL
+        )
+
+    def _mishaps(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Cuts, flashes, and small things that show for one frame and must neither fade nor linger."""
         dice, side = self._dice, self._side
         frames = torch.where(dice.chance(0.1) & (self._time > dice.uniform(0, FRAMES)), frames.roll(1, 0), frames)
         frames = frames * torch.where(dice.chance(0.004, FRAMES), dice.uniform(0, 4, FRAMES), 1)
-        spotted = dice.chance(0.25)
+        spotted, spots = dice.chance(0.25), torch.zeros_like(frames)
         for _ in range(2):
             y, x = (dice.uniform(-side / 2, side / 2, FRAMES) for _ in "yx")
             radius = dice.uniform(0.7, 2.3, FRAMES) * self._scale
             spot = (radius - torch.maximum((self._y - y).abs(), (self._x - x).abs()) + 0.5).clamp(0, 1)
-            depth = dice.uniform(12, 45, FRAMES) * LEVEL * torch.where(dice.chance(0.6, FRAMES), -1, 1)
-            frames = frames + spot * depth * (spotted & dice.chance(0.5, FRAMES))
-        return frames
+            spot = spot * (spotted & dice.chance(0.5, FRAMES))
+            depth = dice.uniform(14, 45, FRAMES) * LEVEL * torch.where(dice.chance(0.65, FRAMES), -1, 1)
+            frames, spots = frames + spot * depth, spots + spot
+        return frames, spots
 
     def _overlay(self, frames: Tensor) -> Tensor:
         """The scope's black border and burnt-in text, which stay put, and video's limited range."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from stream_sr.kernels import reference
@@ -18,6 +19,7 @@ from stream_sr.models.soap import Soap
 
 CHUNK_FRAMES = 4  # Gradients flow back through this many frames.
 ERROR_FLOOR = 10**-4.6  # 46 dB: a frame that is already this good has little say.
+SPOT_EMPHASIS = 12.0  # How much more an error counts where a spot shows, or has just been.
 WARM_UP_SHARE = 0.02
 DRAWS = 32749  # A prime number of steps, after which the random choices repeat.
 
@@ -36,7 +38,7 @@ def run_chunk(
 ) -> tuple[Tensor, Tensor]:
     """Upscale CHUNK_FRAMES frames of each sequence from `start`, `age` frames after a reset.
 
-    Returns each frame's mean squared error (CHUNK_FRAMES, batch) and the last output.
+    Returns the errors (CHUNK_FRAMES, batch, scale * H, scale * W) and the last output.
     """
     device, depth = last.device, net.architecture.window
     ahead = torch.arange(CHUNK_FRAMES, device=device)[:, None]
@@ -58,7 +60,7 @@ def run_chunk(
         with torch.autocast("cuda", torch.bfloat16, enabled=device.type == "cuda", cache_enabled=False):
             verdict = reference.run_net(features, net.layers())
         last = reference.compose(enlarged, features, verdict)
-        errors.append((last - truth[index]).square().mean((1, 2)))
+        errors.append(last - truth[index])
     return torch.stack(errors), last
 
 
@@ -73,7 +75,7 @@ def score(net: FusionNet, pool: Pool, *, fused: bool = True) -> float:
         for frame in range(0, FRAMES, CHUNK_FRAMES):
             start = torch.full_like(sequence, frame)
             chunk, last = run_chunk(net, pool, taps, sequence, start, start, last, fused)
-            errors.append(chunk.flatten())
+            errors.append(chunk.square().mean((2, 3)).flatten())
     return float(-10 * torch.cat(errors).clamp(min=ERROR_FLOOR).log10().mean())
 
 
@@ -118,13 +120,20 @@ class Trainer:
         place = self._sequence, self._start, self._age, self._last
         errors, last = run_chunk(self.net, self._pool, self._taps, *place, not self.recipe.single_frame)
         self.net.zero_grad()
-        (errors + ERROR_FLOOR).log().mean().backward()
+        self._loss(errors).backward()
         torch.nn.utils.clip_grad_norm_(self.net.parameters(), 1.0)
         self._adam.step()
         for soap in self._soaps:
             soap.step(self._rate)
         self._last.copy_(last.detach())
         self._advance()
+
+    def _loss(self, errors: Tensor) -> Tensor:
+        """The log of each frame's squared error, as PSNR is scored, and a share more for spots that fade or linger."""
+        frame = self._start + torch.arange(CHUNK_FRAMES, device=errors.device)[:, None]
+        spots = self._pool.spots[self._sequence, frame] | self._pool.spots[self._sequence, frame - 1]
+        at_spots = (F.avg_pool2d(errors, self.net.architecture.scale) * spots).square().mean((2, 3))
+        return (errors.square().mean((2, 3)) + SPOT_EMPHASIS * at_spots + ERROR_FLOOR).log().mean()
 
     def _advance(self) -> None:
         """At a sequence's end, mostly take another. Fixed scenes often go round again, which teaches not to drift."""

@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -14,6 +15,8 @@ from hypothesis import strategies as st
 from bench import parity
 from stream_sr import Upscaler, kernels
 from stream_sr.kernels import cpu, reference
+from stream_sr.kernels.cpu import amx, winograd
+from stream_sr.kernels.cpu.jit import helper
 from stream_sr.models.network import preset_architecture
 
 CPU = torch.device("cpu")
@@ -90,6 +93,32 @@ def test_a_clip_through_the_whole_pipeline_matches_numba(name, request, monkeypa
     monkeypatch.setattr(kernels, "select", lambda device: backend)
     actual = torch.stack(list(map(Upscaler(device=device), frames)))
     difference = (actual.float() - expected).abs()
-    # float16 and the order of sums can tip the rounding of a few values.
+    # 16-bit floats and the order of sums can tip the rounding of a few values.
     assert difference.max() <= 1
-    assert difference.mean() < 0.03
+    assert difference.mean() < 0.05
+
+
+@helper
+def tile_products_in_plain_loops(source, row_stride, inputs, weights, sums):
+    """TDPBF16PS as Intel's manual defines it, over the tiles that `amx._multiply` loads."""
+    chunks = -(-3 * inputs // 32)
+    for pixel in range(32):
+        for n in range(32):
+            total = 0.0
+            for step in range(3 * chunks):
+                for k in range(32):
+                    a = source[step // chunks * row_stride + pixel * inputs + step % chunks * 32 + k]
+                    b = weights[(2 * step + n // 16) * 512 + k // 2 * 32 + n % 16 * 2 + k % 2]
+                    total += np.int32(a << 16).view(np.float32) * np.int32(b << 16).view(np.float32)
+            sums[pixel * 32 + n] = total
+
+
+@pytest.mark.parametrize(("preset", "scale"), [("balanced", 2), ("fast", 3)])
+@pytest.mark.parametrize("net", [winograd, amx], ids=["winograd", "amx"])
+def test_both_cpu_nets_match_reference(net, preset, scale, monkeypatch):
+    if net is amx and not amx.available():
+        monkeypatch.setattr(amx, "_multiply", tile_products_in_plain_loops)
+        monkeypatch.setattr(amx, "_configure", helper(lambda configuration: None))
+        monkeypatch.setattr(amx, "_release", helper(lambda: None))
+    (arguments,) = parity.make_cases(13, 75, preset_architecture(preset, scale), CPU)["run_net"]
+    assert parity.error(net, "run_net", arguments) < parity.TOLERANCES["run_net"]

@@ -139,8 +139,7 @@ def split_luma(colours: Tensor, weights: tuple[float, float, float]) -> Tensor:
     return out
 
 
-def copy(source: Tensor, out: Tensor) -> Tensor:
+def copy(sources: list[Tensor], outs: list[Tensor]) -> None:
     """On this thread alone: torch would wait for all of its own."""
-    if source is not out:
+    for source, out in zip(sources, outs, strict=True):
         np.copyto(out.numpy(), source.numpy())
-    return out

@@ -36,5 +36,6 @@ def split_luma(colours: Tensor, weights: tuple[float, float, float]) -> Tensor:
     return luma
 
 
-def copy(source: Tensor, out: Tensor) -> Tensor:
-    return out.copy_(source)
+def copy(sources: list[Tensor], outs: list[Tensor]) -> None:
+    """No source may be another's destination: on a GPU this is one kernel."""
+    torch._foreach_copy_(outs, sources)

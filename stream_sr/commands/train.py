@@ -14,16 +14,16 @@ from stream_sr.settings import PRESETS, SCALES, Settings, require_choice, shippe
 def train(
     data: Annotated[list[Path], Argument(help="Sharp recordings or pictures, or folders of them.")],
     output: Annotated[Path, Option("--output", "-o", help="The model file; with --all, a folder.")],
-    scale: options.Scale = 2,
+    scale: Annotated[int | None, Option(metavar="2|3|4", show_default="2; with --all, each")] = None,
     preset: options.Preset = None,
     method: Annotated[str, Option(metavar="fusion|lle", help="A fusion model, or a patch dictionary.")] = "fusion",
     model: Annotated[Path | None, Option(help="Start from this model or checkpoint; with --all, folder.")] = None,
     scratch: Annotated[bool, Option("--scratch", help="Start from random weights, not the preset's.")] = False,
-    every: Annotated[bool, Option("--all", help="Train every preset at every scale, side by side.")] = False,
+    every: Annotated[bool, Option("--all", help="Train every preset, side by side.")] = False,
     steps: Annotated[int | None, Option(min=1, show_default="600; 10000 on a GPU")] = None,
     minutes: Annotated[float | None, Option(min=0.01, help="Shorten the schedule to end within this time.")] = None,
     rate: Annotated[
-        float | None, Option(min=0, max=0.1, help="Learning rate.", show_default="3e-4; 3e-3 from scratch")
+        float | None, Option(min=0, max=0.1, help="Learning rate.", show_default="1e-4; 2e-3 from scratch")
     ] = None,
     seed: Annotated[int, Option(min=0)] = 0,
     credit: Annotated[str, Option(help="Whose material this is; stored in the model.")] = "",
@@ -31,7 +31,7 @@ def train(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fine-tune or train a model on your own material."""
-    settings = Settings(scale=scale, preset=preset or "balanced", device=device)
+    settings = Settings(scale=2 if scale is None else scale, preset=preset or "balanced", device=device)
     require_choice("method", method, ("fusion", "lle"))
     if every and method == "lle":
         raise SettingsError("--all trains fusion models; leave it out to make a dictionary.")
@@ -53,9 +53,11 @@ def train(
         path = output / name if every else output
         return job.Target(output=path, preset=preset, scale=scale, parent=start, single_frame=single_frame)
 
-    targets = [target(settings.preset, scale)]
+    targets = [target(settings.preset, settings.scale)]
     if every:
-        targets = [target(preset, scale) for scale in SCALES for preset in PRESETS] + [target("balanced", 2, True)]
+        scales = [scale] if scale else SCALES
+        targets = [target(preset, each) for each in scales for preset in PRESETS]
+        targets += [target("balanced", 2, single_frame=True)] if 2 in scales else []
     files = list_files(data)
     for each in targets:
         require_writable(each.output, inputs=[*files, *filter(None, [each.parent])], overwrite=overwrite)
@@ -64,7 +66,7 @@ def train(
     material = read_material(files, seed)
     if method == "lle":
         pictures = material.pictures + [clip[0] for clip in material.clips]
-        dictionary.train([picture.astype("float32") / 255 for picture in pictures], scale, output, seed)
+        dictionary.train([picture.astype("float32") / 255 for picture in pictures], settings.scale, output, seed)
         echo(f"{output}: a dictionary from {len(pictures)} pictures")
         return
     plan = job.Plan(steps=steps, limit_seconds=60 * (minutes or float("inf")), rate=rate, seed=seed, credit=credit)

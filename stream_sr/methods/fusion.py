@@ -90,12 +90,14 @@ class Fusion:
 
     def _remember(self, past: History, current: Tensor, pyramid: list[Tensor], links: Tensor, picture: Tensor) -> None:
         frames = [current, *past.window.unbind(1)]
-        kept = [*zip(frames[:0:-1], frames[-2::-1], strict=True), *zip(past.pyramid, pyramid, strict=True)]
-        for older, newer in (*kept, (past.links, links)):
-            self.kernels.copy(newer, older)
+        for age in range(len(frames) - 1, 0, -1):
+            self.kernels.copy([frames[age - 1]], [frames[age]])
+        self.kernels.copy([*pyramid, links], [*past.pyramid, past.links])
         past.warm.fill_(1)
-        # In a workspace `picture` is the same buffer every time, and copying a tensor onto itself is free.
-        past.last = picture if past.last is None else self.kernels.copy(picture, past.last)
+        if past.last is None:
+            past.last = picture
+        elif picture is not past.last:  # In a workspace it is the same buffer every time.
+            self.kernels.copy([picture], [past.last])
 
 
 create = Fusion

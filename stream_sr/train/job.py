@@ -17,7 +17,7 @@ from stream_sr.models.training import Recipe, Trainer, score, train
 from stream_sr.outputs import whole_file
 
 CHECKPOINT_SECONDS = 60
-FRESH_RATE, TUNING_RATE = 3e-3, 3e-4
+FRESH_RATE, TUNING_RATE = 2e-3, 1e-4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +48,7 @@ def run(targets: list[Target], material: Material, plan: Plan, device: torch.dev
     steps = plan.steps or (10_000 if on_gpu else 600)
     parents = [store.load(target.parent, target.scale) if target.parent else None for target in targets]
     torch.manual_seed(plan.seed)
+    torch.backends.cudnn.benchmark = True
     nets = [
         parent.net if parent else FusionNet(preset_architecture(target.preset, target.scale))
         for target, parent in zip(targets, parents, strict=True)
