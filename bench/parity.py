@@ -77,7 +77,7 @@ def make_cases(
         "pyramid_level": [(ours, False), (ours, True)],
         "ecc_step": [(ours, theirs, motion, level_grid(ours), free) for free in (2, 6, 8)],
         "rigid_flow": [(ours, motion, level_grid(ours))],
-        "inherit_flow": [(ours, theirs, flow[..., ::2, ::2].contiguous() / 2)],
+        "inherit_flow": [(ours, theirs, flow[..., ::2, ::2].contiguous() / 2, search) for search in (True, False)],
         "flow_step": [(ours, theirs, flow * 0.9)],
         "chain": [(flow * 3, motion, warm, links), (flow, motion * 0, warm, links), (flow, motion, warm * 0, links)],
         "estimate_noise": [(ours,)],

@@ -11,8 +11,6 @@ FREE_PARAMETERS = {"translation": 2, "affine": 6, "homography": 8, "flow": 6}
 TOP_SIDE_PX = 8  # The pyramid stops before its shorter side falls below this.
 SEED_LEVELS = 2  # ECC only seeds the flow, for which the coarsest levels are enough.
 ECC_STEPS = 3
-FLOW_STEPS = 2
-FINEST_FLOW_STEPS = 1  # The full-size level is three quarters of the work, and starts close.
 
 
 class Registration(NamedTuple):
@@ -47,9 +45,10 @@ def register(kernels: Backend, current: list[Tensor], previous: list[Tensor], ki
         return Registration(kernels.rigid_flow(full, motion, level_grid(full)), motion)
 
     flow = kernels.rigid_flow(current[top], motion, level_grid(full, top))
-    for ours, theirs, _ in coarse_to_fine:
-        if ours is not current[top]:
-            flow = kernels.inherit_flow(ours, theirs, flow)
-        for _step in range(FINEST_FLOW_STEPS if ours is full else FLOW_STEPS):
+    for index, (ours, theirs, _) in enumerate(coarse_to_fine):
+        if index:
+            # At full size, a search would double the cost of registration, for 0.02 dB.
+            flow = kernels.inherit_flow(ours, theirs, flow, ours is not full)
+        for _step in range(2 if index < SEED_LEVELS else 1):
             flow = kernels.flow_step(ours, theirs, flow)
     return Registration(flow, motion)

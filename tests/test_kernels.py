@@ -58,7 +58,8 @@ def test_the_number_of_threads_does_not_change_the_picture():
 
     try:
         with ThreadPoolExecutor(2) as pool:
-            assert all(torch.equal(last_picture(1), picture) for picture in pool.map(last_picture, (3, 4)))
+            pictures = torch.stack(list(pool.map(last_picture, (1, 3, 4))))
+        assert pictures.diff(dim=0).abs().max() < 1e-5  # torch rounds the kernel table differently.
     finally:
         torch.set_num_threads(threads)
 

@@ -73,7 +73,20 @@ def pyramid_level(image: Tensor, halve: bool) -> Tensor:
 
 
 @kernel
-def _inherit_flow(turns: Turns, current: Array, previous: Array, coarse: Array, out: Array) -> None:
+def _double_flow(turns: Turns, coarse: Array, out: Array) -> None:
+    for y in share(turns, out.shape[2], 32):
+        for channel in range(3):
+            parents, cells, gain = (
+                pointer(coarse[0, channel, y // 2]),
+                pointer(out[0, channel, y]),
+                f32(1 + (channel < 2)),
+            )
+            for x in range(out.shape[3]):
+                cells[x] = gain * parents[x >> 1]
+
+
+@kernel
+def _search_flow(turns: Turns, current: Array, previous: Array, coarse: Array, out: Array) -> None:
     reach = spec.FLOW_NEIGHBOUR_CELLS
     for y in share(turns, out.shape[2], 2):
         ours, theirs, spare = plane(current), plane(previous), scratch(25)
@@ -102,9 +115,12 @@ def _inherit_flow(turns: Turns, current: Array, previous: Array, coarse: Array, 
             out[0, 0, y, x], out[0, 1, y, x], out[0, 2, y, x] = best_y, best_x, best_brightness
 
 
-def inherit_flow(current: Tensor, previous: Tensor, coarse: Tensor) -> Tensor:
+def inherit_flow(current: Tensor, previous: Tensor, coarse: Tensor, search: bool) -> Tensor:
     out = buffer(current, 1, 3, *spec.cells(current))
-    _inherit_flow(current, previous, coarse, out)
+    if search:
+        _search_flow(current, previous, coarse, out)
+    else:
+        _double_flow(coarse, out)
     return out
 
 

@@ -1,13 +1,11 @@
 """Hot loops of the exemplar methods. Patches lie on a grid, `stride` input pixels apart."""
 
-from math import copysign
-
 import numpy as np
 from numpy.typing import NDArray
 from torch import from_numpy
 
 from stream_sr.kernels.cpu.jit import helper, kernel
-from stream_sr.kernels.cpu.simd import NATIVE, absolute, load, pointer, splat, store
+from stream_sr.kernels.cpu.simd import NATIVE, absolute, flip, load, pointer, splat, store
 from stream_sr.kernels.cpu.turns import Turns, share
 
 Floats = NDArray[np.float32]
@@ -67,7 +65,9 @@ def _best_atoms(turns: Turns, features: Floats, atoms: Floats, indices: Indices,
                 along = splat(np.float32(0), LANES)
                 for feature in range(FEATURES):
                     along = along + atoms[number, feature] * load(patches, feature * padded + x, LANES)
-                winner = max(winner, copysign(number, absolute(along) - best))  # Numbers rise, so the latest wins.
+                winner = max(
+                    winner, flip(splat(number, LANES), absolute(along) - best)
+                )  # Numbers rise, so the latest wins.
                 best = max(best, absolute(along))
             store(pointer(winners), x, winner)
         for x in range(indices.shape[1]):

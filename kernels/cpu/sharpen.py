@@ -1,6 +1,5 @@
 """The gradient profile prior, in bands of rows; see `reference.sharpen`."""
 
-import math
 from collections.abc import Callable
 from functools import cache
 
@@ -8,7 +7,19 @@ from torch import Tensor
 
 from stream_sr.kernels import spec
 from stream_sr.kernels.cpu.jit import helper, kernel
-from stream_sr.kernels.cpu.simd import NATIVE, Vector, absolute, advance, load, pointer, scratch, splat, sqrt, store
+from stream_sr.kernels.cpu.simd import (
+    NATIVE,
+    Vector,
+    absolute,
+    advance,
+    flip,
+    load,
+    pointer,
+    scratch,
+    splat,
+    sqrt,
+    store,
+)
 from stream_sr.kernels.cpu.tiles import Address, Array, Plane, clamp, f32, patch, plane
 from stream_sr.kernels.cpu.turns import Turns, share
 from stream_sr.kernels.spec import PROFILE_REACH
@@ -16,22 +27,22 @@ from stream_sr.kernels.workspace import buffer
 
 BAND_ROWS = 8  # Input rows per task. Each task computes one row of gradients twice.
 WALK = 2 * PROFILE_REACH + 2  # The pixels of one profile.
-PATCH_ROOM = WALK * NATIVE
+LANES = 2 * NATIVE  # Two registers at a time, as one alone waits on its long chain of dependent steps.
+PATCH_ROOM = WALK * LANES
 
 
 @helper
 def _gradient_change(p: Address, stride: int, ratio: Address) -> Vector:
     """For the gradient in the middle of WALK pixels that lie `stride` apart."""
-    behind, ahead = load(p, PROFILE_REACH * stride, NATIVE), load(p, (PROFILE_REACH + 1) * stride, NATIVE)
+    behind, ahead = load(p, PROFILE_REACH * stride, LANES), load(p, (PROFILE_REACH + 1) * stride, LANES)
     own = ahead - behind
-    sign = math.copysign(1, own)
     mass = back = front = absolute(own)
-    first = second = splat(0, NATIVE)
+    first = second = splat(0, LANES)
     for distance in range(1, PROFILE_REACH + 1):
-        before = load(p, (PROFILE_REACH - distance) * stride, NATIVE)
-        after = load(p, (PROFILE_REACH + 1 + distance) * stride, NATIVE)
-        back = min(max((behind - before) * sign, 0), spec.PROFILE_FALLOFF * back)
-        front = min(max((after - ahead) * sign, 0), spec.PROFILE_FALLOFF * front)
+        before = load(p, (PROFILE_REACH - distance) * stride, LANES)
+        after = load(p, (PROFILE_REACH + 1 + distance) * stride, LANES)
+        back = min(max(flip(behind - before, own), 0), spec.PROFILE_FALLOFF * back)
+        front = min(max(flip(after - ahead, own), 0), spec.PROFILE_FALLOFF * front)
         behind, ahead, both = before, after, front + back
         mass, first, second = mass + both, first + distance * (front - back), second + distance * distance * both
     sigmas = absolute(first) / sqrt(mass * (second + mass * (1 / 12)) - first * first + 1e-12)
@@ -43,11 +54,11 @@ def _gradient_change(p: Address, stride: int, ratio: Address) -> Vector:
 @helper
 def _row_of_changes(picture: Plane, y: int, down: bool, ratio: Address, spare: Address, out: Address) -> None:
     """For the gradients from row `y` to the next if `down`, else from each of its pixels to the next."""
-    for x in range(0, picture[2], NATIVE):
+    for x in range(0, picture[2], LANES):
         if down:
-            p, stride = patch(picture, y - PROFILE_REACH, x, WALK, NATIVE, spare)
+            p, stride = patch(picture, y - PROFILE_REACH, x, WALK, LANES, spare)
         else:
-            p, stride = patch(picture, y, x - PROFILE_REACH, 1, NATIVE + WALK - 1, spare)[0], 1
+            p, stride = patch(picture, y, x - PROFILE_REACH, 1, LANES + WALK - 1, spare)[0], 1
         store(out, x, _gradient_change(p, stride, ratio))
 
 
@@ -110,7 +121,7 @@ def _take_out(turns: Turns, excess: Array, out: Array) -> None:
 
 def sharpen(picture: Tensor, profile: Tensor, scale: int) -> Tensor:
     rows, width = picture.shape[1] // scale, picture.shape[2]
-    lines = buffer(picture, -(-rows // BAND_ROWS), 5, width + 2 * NATIVE)
+    lines = buffer(picture, -(-rows // BAND_ROWS), 5, width + 2 * LANES)
     excess, out = buffer(picture, rows, width), buffer(picture, *picture.shape)
     _sharpen_kernel(scale)(picture, profile, lines, excess, out)
     _take_out(excess, out)

@@ -5,7 +5,6 @@ One that is not a power of two is slow to carry through a loop or a branch, wher
 Nothing here checks bounds: read near an edge through `tiles.patch`.
 """
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -165,6 +164,18 @@ def absolute(_: Any, vector: Any) -> Typed:
     return vector(vector), lambda c, b, s, a: _call(b, "fabs", a[0].type, a[0])
 
 
+@primitive
+def flip(_: Any, vector: Any, signs: Any) -> Typed:
+    """Negate the lanes in which `signs` is negative, without using the multipliers."""
+    bits = ir.VectorType(INT, vector.count)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values, sign = (builder.bitcast(argument, bits) for argument in arguments)
+        return builder.bitcast(builder.xor(values, builder.and_(sign, ir.Constant(bits, -(2**31)))), arguments[0].type)
+
+    return vector(vector, signs), emit
+
+
 def _define(function: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
     """Make a function or operator work lane by lane on two vectors, or on a vector and a number."""
 
@@ -192,4 +203,3 @@ _define(operator.mul, lambda b, x, y: b.fmul(x, y, flags=FAST))
 _define(operator.truediv, lambda b, x, y: b.fdiv(x, y, flags=FAST))
 _define(min, lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
 _define(max, lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
-_define(math.copysign, lambda b, x, y: _call(b, "copysign", x.type, x, y))

@@ -48,21 +48,30 @@ def _cells(height: Value, width: Value, CELLS: tl.constexpr) -> Value:
 
 @sized
 def _inherit_flow(
-    current: Value, previous: Value, coarse: Value, out: Value, height: Value, width: Value, CELLS: tl.constexpr
+    current: Value,
+    previous: Value,
+    coarse: Value,
+    out: Value,
+    height: Value,
+    width: Value,
+    CELLS: tl.constexpr,
+    CANDIDATES: tl.constexpr,
 ) -> None:
     y, x, column, at, size, inside = _cells(height, width, CELLS)
     rows, columns = tl.cdiv(height, 2 * CELL), tl.cdiv(width, 2 * CELL)
     wanted = read(current, y, x, height, width)
     best_y = tl.zeros((CELLS, 1), tl.float32)
     best_x, best_brightness, least = best_y, best_y, best_y + 1e30
-    for k in tl.static_range(6):
+    for k in tl.static_range(CANDIDATES):
         row = tl.program_id(1) // 2 + (REACH * (k == 2) - REACH * (k == 1))
         beside = column // 2 + (REACH * (k == 4) - REACH * (k == 3))
         dy = read(coarse, row, beside, rows, columns) * (2.0 if k < 5 else 0.0)
         dx = read(coarse + rows * columns, row, beside, rows, columns) * (2.0 if k < 5 else 0.0)
         brightness = read(coarse + 2 * rows * columns, row, beside, rows, columns) * (1.0 if k < 5 else 0.0)
-        error = wanted - brightness - read_moved(previous, y, x, dy, dx, height, width)
-        cost = cell_mean(error * error) * (LOYALTY if k == 0 else 1.0)
+        cost = tl.zeros_like(least)
+        if CANDIDATES > 1:
+            error = wanted - brightness - read_moved(previous, y, x, dy, dx, height, width)
+            cost = cell_mean(error * error) * (LOYALTY if k == 0 else 1.0)
         best_y, best_x = tl.where(cost < least, dy, best_y), tl.where(cost < least, dx, best_x)
         best_brightness, least = tl.where(cost < least, brightness, best_brightness), tl.minimum(cost, least)
     tl.store(out + at, best_y, mask=inside)
@@ -70,11 +79,12 @@ def _inherit_flow(
     tl.store(out + 2 * size + at, best_brightness, mask=inside)
 
 
-def inherit_flow(current: Tensor, previous: Tensor, coarse: Tensor) -> Tensor:
+def inherit_flow(current: Tensor, previous: Tensor, coarse: Tensor, search: bool) -> Tensor:
     shape = spec.cells(current)
     out = buffer(current, 1, 3, *shape)
     arguments = current, previous, coarse, out, *current.shape[1:]
-    common.launch(_inherit_flow, tiles(*shape, 1, CELLS), *arguments, CELLS=CELLS, num_warps=1)
+    cells, candidates = (CELLS, 6) if search else (4 * CELLS, 1)
+    common.launch(_inherit_flow, tiles(*shape, 1, cells), *arguments, CELLS=cells, CANDIDATES=candidates, num_warps=1)
     return out
 
 

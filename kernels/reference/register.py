@@ -92,8 +92,8 @@ def follow(image: Tensor, flow: Tensor) -> Tensor:
     return sample(image, y + dy, x + dx) + brightness
 
 
-def inherit_flow(current: Tensor, previous: Tensor, coarse: Tensor) -> Tensor:
-    """Start each cell from the best match among its parent's flow, four neighbours' of the parent, and rest.
+def inherit_flow(current: Tensor, previous: Tensor, coarse: Tensor, search: bool) -> Tensor:
+    """Start each cell from its parent's flow or, with `search`, the best match of that, four neighbours' and rest.
 
     Neighbours let a moving object's flow stop at its outline, and carry a large move to cells that missed it.
     """
@@ -103,6 +103,8 @@ def inherit_flow(current: Tensor, previous: Tensor, coarse: Tensor) -> Tensor:
     wide = extend(torch.cat([2 * coarse[:, :2], coarse[:, 2:]], 1), reach, reach)
     offsets = (reach, reach), (0, reach), (2 * reach, reach), (reach, 0), (reach, 2 * reach)
     best, *others = (spread(wide[..., y:, x:], 2)[..., :height, :width] for y, x in offsets)
+    if not search:
+        return best
     least = spec.FLOW_LOYALTY * pool((current - follow(previous, best)) ** 2, CELL)
     for flow in (*others, torch.zeros_like(best)):
         cost = pool((current - follow(previous, flow)) ** 2, CELL)
