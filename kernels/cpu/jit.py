@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from hashlib import sha256
+from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any
@@ -13,11 +15,14 @@ import torch
 from numba import njit
 from torch import Tensor
 
+from stream_sr.kernels import spec
 from stream_sr.kernels.cpu.turns import Turns, busy_threads, new_turns
 
 MAX_THREADS = 16  # Each takes the interpreter's lock for a moment as it starts.
 VALUES_PER_THREAD = 40_000  # With less to do, waking a thread takes as long as the work.
 SPINS = 400_000  # Some 0.2 ms: longer than one chunk of rows, and far shorter than a time slice.
+_FILES = [*sorted(Path(__file__).parent.glob("*.py")), Path(spec.__file__)]
+_SOURCES = sha256(b"".join(path.read_bytes() for path in _FILES)).digest()
 _OPTIONS = {"fastmath": True, "error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
 
 
@@ -26,15 +31,26 @@ def helper(function: Callable[..., Any]) -> Any:
     return njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
+def _cached(function: Callable[..., Any]) -> Any:
+    """Compile under a name that covers the closure's constants and every file that the code may draw on.
+
+    numba names cache files and symbols after the function alone. Variants that were cached by different processes can
+    then be taken for each other, and an edit to a helper in another file goes unnoticed.
+    """
+    constants = repr([cell.cell_contents for cell in function.__closure__ or ()])
+    function.__qualname__ += f"_{sha256(_SOURCES + constants.encode()).hexdigest()[:12]}"
+    return njit(cache=True, **_OPTIONS)(function)
+
+
 def serial(function: Callable[..., Any]) -> Callable[..., Any]:
     """A kernel for one thread, cached on disk, that is called with tensors and sees them as contiguous arrays."""
-    compiled = njit(cache=True, **_OPTIONS)(function)
+    compiled = _cached(function)
     return lambda *arguments: compiled(*_arrays(arguments))
 
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """The same on several threads. The function's first argument is for `turns.share`; callers leave it out."""
-    compiled = njit(cache=True, **_OPTIONS)(function)
+    compiled = _cached(function)
 
     def call(*arguments: Any) -> None:
         values = max(value.numel() for value in arguments if isinstance(value, Tensor))
@@ -52,7 +68,7 @@ def _arrays(arguments: tuple[Any, ...]) -> list[Any]:
     return [value.contiguous().numpy() if isinstance(value, Tensor) else value for value in arguments]
 
 
-@njit(cache=True, **_OPTIONS)
+@_cached
 def _finished(turns: Turns) -> bool:
     spins = 0
     while busy_threads(turns) and spins < SPINS:
