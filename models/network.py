@@ -1,12 +1,13 @@
 """Everything that is learned: the fusion's kernel and visibility, and the restoration net."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import torch
+import torch.nn.functional as F
 from torch import nn
 
-from stream_sr.kernels.spec import FusionWeights, Layer, feature_channels, verdict_channels
+from stream_sr.kernels.spec import BLOCK, CUES, FusionWeights, Layer, feature_channels, verdict_channels
 from stream_sr.models.kernel_mlp import KernelMLP
 
 
@@ -56,3 +57,25 @@ class FusionNet(nn.Module):
 
     def layers(self) -> list[Layer]:
         return [Layer(conv.get_parameter("weight"), conv.get_parameter("bias")) for conv in self.convs]
+
+    @torch.no_grad()
+    def at_scale(self, scale: int) -> "FusionNet":
+        """A start for training at another scale: the same net, with a block's sites resampled on the way in and out."""
+        if scale == self.architecture.scale:
+            return self
+        old, new = BLOCK * self.architecture.scale, BLOCK * scale
+        shrink = F.interpolate(torch.eye(new**2).view(-1, 1, new, new), old, mode="bilinear", antialias=True).flatten(1)
+        grow = F.interpolate(torch.eye(old**2).view(-1, 1, old, old), new, mode="bicubic").flatten(1)
+        state, last, gates = self.state_dict(), f"convs.{len(self.convs) - 1}", 2 * BLOCK**2
+        details = [shrink.T] * (1 + (self.architecture.window > 0))
+        inward, outward = (
+            torch.block_diag(torch.eye(CUES + BLOCK**2), *details),
+            torch.block_diag(torch.eye(gates), grow),
+        )
+        outward = F.pad(outward, (0, verdict_channels(scale) - outward.shape[1]))
+        state["convs.0.weight"] = torch.einsum("oiyx,ij->ojyx", state["convs.0.weight"], inward)
+        for name in (f"{last}.weight", f"{last}.bias"):
+            state[name] = torch.tensordot(outward.T, state[name][: len(outward)], 1)
+        net = FusionNet(replace(self.architecture, scale=scale))
+        net.load_state_dict(state)
+        return net

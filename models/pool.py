@@ -16,7 +16,7 @@ from stream_sr.models.material import Material
 from stream_sr.models.scenes import FRAMES, Studio
 from stream_sr.registration import build_pyramid, register
 
-SIDE_LR_PX = 64
+SIDE_LR_PX = {"cuda": 64, "cpu": 32}  # A CPU learns more from many small crops than from a few large ones.
 
 
 class Pool(NamedTuple):
@@ -51,7 +51,7 @@ def make_pool(
     def batch(index: int) -> Pool:
         rng = np.random.default_rng([seed, index])
         dice = Dice(int(rng.integers(2**62)), count, device)
-        truth, spots, fixed = Studio(material, scale, SIDE_LR_PX * scale, dice, rng).shoot()
+        truth, spots, fixed = Studio(material, scale, SIDE_LR_PX[device.type] * scale, dice, rng).shoot()
         truth, low, spots = record(truth, spots, scale, dice, rng)
         advance(count)
         return Pool(truth, low, spots, *_register(low * LEVEL, max(window, 1)), fixed)

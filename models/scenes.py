@@ -150,7 +150,7 @@ class Studio:
             y, x = (dice.uniform(-side / 2, side / 2, FRAMES) for _ in "yx")
             radius = dice.uniform(0.7, 2.3, FRAMES) * self._scale
             spot = (radius - torch.maximum((self._y - y).abs(), (self._x - x).abs()) + 0.5).clamp(0, 1)
-            spot = spot * (spotted & dice.chance(0.5, FRAMES))
+            spot = spot * (spotted & dice.chance(side / self._scale / 128, FRAMES))
             depth = dice.uniform(14, 45, FRAMES) * LEVEL * torch.where(dice.chance(0.65, FRAMES), -1, 1)
             frames, spots = frames + spot * depth, spots + spot
         return frames, spots

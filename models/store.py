@@ -41,7 +41,8 @@ def serialise(net: FusionNet, *, recipe: dict[str, Any], credit: str) -> bytes:
     return save(tensors, metadata)
 
 
-def load(path: Path, scale: int) -> Model:
+def load(path: Path, scale: int | None = None) -> Model:
+    """Refuses a model that was not trained for `scale`, if one is given."""
     if not path.is_file():
         raise ModelError(f"the model {path} is not a file.")
     try:
@@ -64,7 +65,7 @@ def load(path: Path, scale: int) -> Model:
     except (SafetensorError, KeyError, ValueError, TypeError, RuntimeError) as error:
         raise ModelError(f"{path} is damaged, or is not a model from `stream-sr train`.") from error
     shape = net.architecture
-    if shape.scale != scale:
+    if scale and shape.scale != scale:
         raise ModelError(
             f"{path} was trained for x{shape.scale}, but x{scale} was requested. "
             f"Use --scale {shape.scale}, or pass a x{scale} model."

@@ -50,6 +50,8 @@ def train(
         shipped = shipped_model(preset, scale)
         name = f"{shipped.stem}{'_single_frame' * single_frame}{shipped.suffix}"
         start = (model / name if every else model) if model else None if scratch else shipped
+        if model and every and not (model / name).exists():
+            start = model / shipped_model(preset, 2).name
         path = output / name if every else output
         return job.Target(output=path, preset=preset, scale=scale, parent=start, single_frame=single_frame)
 

@@ -46,11 +46,11 @@ def run(targets: list[Target], material: Material, plan: Plan, device: torch.dev
     """Train and store the targets. Returns a line on each."""
     on_gpu = device.type == "cuda"
     steps = plan.steps or (10_000 if on_gpu else 600)
-    parents = [store.load(target.parent, target.scale) if target.parent else None for target in targets]
+    parents = [store.load(target.parent) if target.parent else None for target in targets]
     torch.manual_seed(plan.seed)
     torch.backends.cudnn.benchmark = True
     nets = [
-        parent.net if parent else FusionNet(preset_architecture(target.preset, target.scale))
+        parent.net.at_scale(target.scale) if parent else FusionNet(preset_architecture(target.preset, target.scale))
         for target, parent in zip(targets, parents, strict=True)
     ]
 
@@ -65,13 +65,13 @@ def run(targets: list[Target], material: Material, plan: Plan, device: torch.dev
     # The work for a sequence grows with the scale, so larger scales get fewer of them.
     training, held_out = material.split()
     scales = sorted({target.scale for target in targets})
-    batch = {scale: (72 if on_gpu else 16) // scale for scale in scales}
+    batch = {scale: (72 if on_gpu else 48) // scale for scale in scales}
     stock = {
-        scale: min(320 * gpu_gib(device) // scale**2 if on_gpu else 256, steps * batch[scale] // 4 + 1)
+        scale: min((320 * gpu_gib(device) if on_gpu else 4096) // scale**2, steps * batch[scale] // 4 + 1)
         for scale in scales
     }
     pools = {scale: pool(training, scale, stock[scale], "training") for scale in scales}
-    tests = {scale: pool(held_out, scale, min(256 if on_gpu else 32, stock[scale]), "held-out") for scale in scales}
+    tests = {scale: pool(held_out, scale, min(256 if on_gpu else 64, stock[scale]), "held-out") for scale in scales}
 
     trainers = []
     for target, net in zip(targets, nets, strict=True):
