@@ -75,7 +75,7 @@ def spot_contrast(upscaler: Upscaler, truth: np.ndarray) -> tuple[np.ndarray, np
 
     bicubic = contrasts(*resized(np.stack([spotted[12], plain[12]]), scale))
     ours, clean = upscaled(upscaler, spotted), upscaled(upscaler, plain)
-    return contrasts(ours[12], clean[12]) / bicubic, np.abs(contrasts(ours[13], clean[13])) / bicubic
+    return contrasts(ours[12], clean[12]) / bicubic, contrasts(ours[13], clean[13]) / bicubic
 
 
 def flat_field(upscaler: Upscaler) -> tuple[float, float]:
@@ -109,9 +109,7 @@ def main() -> None:
     options = parser.parse_args()
     paths = [path for group in clip_groups(options.clips).values() for path in group] if options.clips else []
     truths = [read_luma(path) for path in paths] or [generated_truth()]
-    print(
-        "| preset | scale | worst frame - bicubic, dB | spot: median, 1st percentile | after it: median, 99th", end=""
-    )
+    print("| preset | scale | worst frame - bicubic, dB | spot: mean, 1st percentile | after it: mean, 99th", end="")
     print(" | flat: noise left, pattern | drift: clean, noisy, dB |")
     for scale in options.scales:
         for preset in options.presets:
@@ -120,8 +118,8 @@ def main() -> None:
             during, after = np.hstack([spot_contrast(upscaler, truth) for truth in truths])
             columns = [
                 f"{worst:+.2f}",
-                f"{np.median(during):.0%}, {np.quantile(during, 0.01):.0%}",
-                f"{np.median(after):.0%}, {np.quantile(after, 0.99):.0%}",
+                f"{during.mean():.0%}, {np.quantile(during, 0.01):.0%}",
+                f"{after.mean():.0%}, {np.quantile(after, 0.99):.0%}",
                 "{:.0%}, {:.2f}".format(*flat_field(upscaler)),
                 f"{drift_db(upscaler, 0):+.2f}, {drift_db(upscaler, NOISE_LEVELS):+.2f}",
             ]

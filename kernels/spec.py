@@ -20,6 +20,7 @@ LEVEL = 1 / 255
 FEATURE_GAIN = 16.0  # Brings typical detail near 1, where the net's weights and float16 are well used.
 CUES = 4  # Per block: noise, whether it moves, the earlier frames' share, visibility of the last output.
 MOVING_PX2 = 0.04  # The squared motion at which the cue for "moves" is half on.
+VISIBILITY_CUTOFF = 4.0  # Steepens visibility past a clear mismatch, so that what has gone leaves no ghost.
 CUBIC = -0.75  # The cubic convolution parameter of OpenCV and torch.
 
 MOTION_SIZE = 9  # (ty, tx, ayy, ayx, axy, axx, hy, hx, correlation): a homography minus the identity, and its fit.

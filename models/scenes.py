@@ -134,7 +134,7 @@ class Studio:
     def _sensor(self, frames: Tensor) -> Tensor:
         """The truth is itself a camera's picture: it clips, has its edges enhanced, and has grain."""
         dice, frames = self._dice, frames.clamp(0, 1)
-        frames = frames + dice.chance(0.3) * dice.uniform(0.1, 1.2) * (frames - blur(frames, dice.uniform(0.5, 1.3)))
+        frames = frames + dice.chance(0.18) * dice.uniform(0.1, 1.0) * (frames - blur(frames, dice.uniform(0.5, 1.3)))
         grain = blur(dice.normal(FRAMES, self._side, self._side), dice.uniform(0.2, 0.55))
         return (
             frames + grain / grain[:, :1].std((2, 3), keepdim=True) * dice.chance(0.5) * dice.uniform(0.2, 3.4) * LEVEL

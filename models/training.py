@@ -19,7 +19,7 @@ from stream_sr.models.soap import Soap
 
 CHUNK_FRAMES = 4  # Gradients flow back through this many frames.
 ERROR_FLOOR = 10**-4.6  # 46 dB: a frame that is already this good has little say.
-SPOT_EMPHASIS = 12.0  # How much more an error counts where a spot shows, or has just been.
+SPOT_EMPHASIS = 8.0  # How much more an error counts where a spot shows, or has just been.
 WARM_UP_SHARE = 0.02
 DRAWS = 32749  # A prime number of steps, after which the random choices repeat.
 

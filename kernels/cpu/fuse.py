@@ -77,7 +77,7 @@ def _octaves(noise: Plane, y: int, x: int, spare: Address) -> float:
 def _visibility(error: Vector, valid: float, variance: float, texture: float, weights: Address) -> Vector:
     squared = error * error
     mismatch = (weights[0] * squared + weights[1] * cell_mean(squared)) * (f32(1) / (variance + weights[2] * texture))
-    return valid / (1 + mismatch * mismatch)
+    return valid / (1 + mismatch * mismatch * (1 + spec.VISIBILITY_CUTOFF * mismatch * mismatch))
 
 
 @helper

@@ -15,7 +15,7 @@ FLOOR, OCTAVES = tl.constexpr(spec.NOISE_FLOOR * spec.LEVEL), tl.constexpr(spec.
 NOISE_BINS, DISTANCE_BINS = tl.constexpr(spec.NOISE_BINS), tl.constexpr(spec.DISTANCE_BINS)
 GAIN, CUES = tl.constexpr(spec.FEATURE_GAIN), tl.constexpr(spec.CUES)
 CUBIC, MOVING = tl.constexpr(spec.CUBIC), tl.constexpr(spec.MOVING_PX2)
-PRIOR = tl.constexpr(spec.NOISE_PRIOR)
+PRIOR, CUTOFF = tl.constexpr(spec.NOISE_PRIOR), tl.constexpr(spec.VISIBILITY_CUTOFF)
 FUSE_CELLS, FUSE_WARPS = 2, 1
 
 
@@ -59,7 +59,7 @@ def _visibility(error: Value, variance: Value, texture: Value, weights: Value) -
     squared = error * error
     mismatch = tl.load(weights) * squared + tl.load(weights + 1) * cell_mean(squared)
     mismatch = mismatch / (variance + tl.load(weights + 2) * texture)
-    return 1 / (1 + mismatch * mismatch)
+    return 1 / (1 + mismatch * mismatch * (1 + CUTOFF * mismatch * mismatch))
 
 
 @triton.jit

@@ -33,7 +33,7 @@ def _visibility(error: Tensor, link: Tensor, variance: Tensor, texture: Tensor, 
     squared = error**2
     allowed = spread(variance + weights[2] * texture, CELL)
     mismatch = (weights[0] * squared + weights[1] * spread(pool(squared, CELL), CELL)) / allowed
-    return spread(link[:, 3], CELL) / (1 + mismatch**2)
+    return spread(link[:, 3], CELL) / (1 + mismatch**2 + spec.VISIBILITY_CUTOFF * mismatch**4)
 
 
 def _nearest(frame: Tensor, link: Tensor, table_row: Tensor, table: Tensor, scale: int) -> tuple[Tensor, Tensor]:
