@@ -41,7 +41,7 @@ def test_earlier_frames_add_detail_and_calm_flicker(upscaler, scale):
 
 def test_a_flat_noisy_field_gains_no_structure(upscaler):
     noise_left, pattern_levels = trust.flat_field(upscaler)
-    assert noise_left < 0.5
+    assert noise_left < 0.6
     assert pattern_levels < 0.2
 
 

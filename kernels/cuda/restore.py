@@ -13,7 +13,6 @@ from stream_sr.kernels.workspace import buffer
 
 GAIN, CUES = tl.constexpr(spec.FEATURE_GAIN), tl.constexpr(spec.CUES)
 DEPTH = 32  # Of one matrix product.
-UNROLL = False
 NET_PIXELS, NET_WARPS, NET_STAGES = 128, 4, 3
 
 
@@ -28,14 +27,14 @@ def prepare_layer(layer: Layer) -> Layer:
 def _convolve(
     source: Value, weights: Value, bias: Value, out: Value, height: Value, width: Value,
     IN: tl.constexpr, OUT: tl.constexpr, PADDED: tl.constexpr, RELU: tl.constexpr,
-    PIXELS: tl.constexpr, DEPTH: tl.constexpr, UNROLL: tl.constexpr,
+    PIXELS: tl.constexpr, DEPTH: tl.constexpr,
 ) -> None:  # fmt: skip
     """With channels last, the three taps of a kernel row are one run of 3 * IN values: a plain matrix product."""
     runs: tl.constexpr = (3 * IN + DEPTH - 1) // DEPTH
     index = tl.program_id(0) * PIXELS + tl.arange(0, PIXELS)[:, None]
     y, x, k, n = index // width, index % width, tl.arange(0, DEPTH), tl.arange(0, PADDED)[None, :]
     result = tl.zeros((PIXELS, PADDED), tl.float32)
-    for step in tl.range(3 * runs, loop_unroll_factor=3 * runs if UNROLL else 1):
+    for step in range(3 * runs):
         row, tap = y + (step // runs - 1), step % runs * DEPTH + k[None, :]
         along = (x - 1) * IN + tap
         inside = (row >= 0) & (row < height) & (along >= 0) & (along < width * IN) & (tap < 3 * IN)
@@ -60,7 +59,6 @@ def run_net(features: Tensor, layers: list[Layer]) -> Tensor:
             RELU=layer is not layers[-1],
             PIXELS=NET_PIXELS,
             DEPTH=DEPTH,
-            UNROLL=UNROLL,
             num_warps=NET_WARPS,
             num_stages=NET_STAGES,
         )

@@ -22,6 +22,7 @@ STALE_SECONDS = 0.5  # A picture older than this is not live, and is no use to f
 MOST_DEBT_SECONDS = 0.25  # Step down when work has outrun the frames by this much.
 MOST_DEBT_PER_FRAME = 0.1  # So that one stall, or two, is forgiven.
 HEADROOM = 0.85  # Step up only to a level that takes less than this share of a frame's time.
+FIRST_HEADROOM = 1.25  # The first trial shares the cores with start-up, so reads slow. Debt corrects a wrong guess.
 RETRY_SECONDS = (1.0, 30.0)  # The wait between trials doubles from the first to the second.
 SLOW_START_SECONDS = 4.5
 
@@ -223,7 +224,8 @@ class Enhancer:
             started = time.perf_counter()
             upscaler(frame)
             seconds, warm = time.perf_counter() - started, attempt >= 2 * first_use
-            fits = seconds < HEADROOM * self._frame_seconds or (attempt >= 1 and not timed)
+            headroom = HEADROOM if self.changes else FIRST_HEADROOM
+            fits = seconds < headroom * self._frame_seconds or (attempt >= 1 and not timed)
             if (attempt >= 1 and fits) or (warm and seconds > 4 * self._frame_seconds) or self._closed.is_set():
                 break
         upscaler.reset()
