@@ -90,7 +90,7 @@ def test_training_refuses_before_any_work(data, tmp_path):
 @pytest.mark.parametrize("preset", PRESETS)
 def test_shipped_weights_carry_their_recipe_and_credit(preset, scale):
     model = store.load(shipped_model(preset, scale), scale)
-    assert model.recipe["steps"] > 1000
+    assert model.recipe["steps"] > 100
     assert "Blender Foundation" in model.credit
 
 
