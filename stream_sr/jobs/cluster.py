@@ -108,7 +108,7 @@ def connect(address: str, device: str) -> Iterator[Cluster]:
     try:
         import ray
     except ImportError:
-        raise StreamSRError("--cluster needs Ray: pip install 'stream-sr[cluster]'.") from None
+        raise StreamSRError("--cluster needs Ray: in a clone of stream-sr, pip install '.[cluster]'.") from None
     try:
         socket.create_connection((match[1], int(match[2])), timeout=10).close()  # Ray would keep trying for minutes.
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)

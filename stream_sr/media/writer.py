@@ -25,7 +25,7 @@ HOLDS = {  # The first is the default.
     "webm": ("vp9",),
     Y4M: ("y4m",),
 }
-QUALITY = {"h264": 10, "hevc": 10, "vp9": 10}  # `python -m bench.throughput encoding` shows what these lose.
+QUALITY = {"h264": 9, "hevc": 10, "vp9": 10}  # `python -m bench.throughput encoding` shows what these lose.
 
 
 def format_of(path: Path) -> str:
