@@ -41,11 +41,11 @@ def train(*arguments):
 
 
 def test_training_from_scratch_learns_and_the_model_loads(data, tmp_path):
-    result = train(data, "-o", tmp_path / "own.safetensors", "--scratch", "--steps", 12, "--credit", "ward 5")
+    result = train(data, "-o", tmp_path / "own.safetensors", "--scratch", "--steps", 40, "--credit", "ward 5")
     before, after = map(float, re.findall(r"([\d.]+) dB", result.stdout))
     assert after > before + 0.1
     model = store.load(tmp_path / "own.safetensors", 2)
-    assert (model.credit, model.recipe["steps"], model.recipe["clips"]) == ("ward 5", 12, 1)
+    assert (model.credit, model.recipe["steps"], model.recipe["clips"]) == ("ward 5", 40, 1)
     upscaler = Upscaler(model=tmp_path / "own.safetensors")
     assert upscaler(np.zeros((8, 8), np.uint8)).shape == (16, 16)
     assert upscaler.description != Upscaler().description
