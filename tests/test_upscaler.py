@@ -94,7 +94,7 @@ def test_sharpness_can_change_between_frames_and_leaves_no_trace():
 def test_a_shallow_ramp_keeps_more_than_8_bits():
     ramp = np.linspace(30000, 31000, 128)
     large = last(Upscaler(), [np.tile((ramp[::2] + ramp[1::2]) / 2, (32, 1)).round().astype(np.uint16)] * 4)
-    assert np.abs(large - ramp)[8:-8, 8:-8].max() < 64  # One 10-bit step.
+    assert (large - ramp)[8:-8, 8:-8].std() < 32  # Half a 10-bit step. Rounding to 8 bits would give 74.
 
 
 @pytest.mark.parametrize("name", "yuv420p yuvj422p yuv444p10le gray rgb24 bgr24 rgb48le nv12 yuyv422 rgba gbrp".split())
