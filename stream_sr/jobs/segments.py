@@ -4,6 +4,7 @@ Segments are fixed by the recording alone, and each starts from a fresh history 
 segment comes out the same whichever machine makes it, and in whatever order.
 """
 
+import gc
 import io
 from collections import deque
 from collections.abc import Callable
@@ -136,6 +137,7 @@ class _SegmentSink:
     def write(self, frame: av.VideoFrame) -> None:
         if (segment := self._work.segment_of(frame.pts or 0)) != self._segment:
             self.finish()
+            gc.collect()  # PyAV holds the old encoder in a cycle, and Python does not know how large it is.
             self._segment = segment
         self._file = self._file or journal.Appender(self._work.folder, segment, 0)
         if self._encoder is None:  # Its container is never written; it tells the encoder where headers go.
