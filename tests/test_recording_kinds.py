@@ -14,6 +14,8 @@ from PIL import Image
 from pytest import approx
 from recordings import COLOUR, beep_track, beeps, picture, read, remux, upscale, write
 
+from stream_sr.media.reader import Reader
+
 SYNC_SECONDS = 0.03  # Under one frame; codecs blur a beep's start by a few milliseconds.
 LEVELS = 5  # Two conversions to 8-bit YUV. A wrong matrix is off by 15, and a wrong range by 9.
 TWELVE = list(range(12))
@@ -280,6 +282,18 @@ def test_plain_video_draws_no_remark(scene, capsys):
         pictures = [frame.to_ndarray(format="rgb24") for frame in source.decode(video=0)]
     assert len(result(write("in.mp4", pictures=pictures)).frames) == len(pictures)
     assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("lines", [2, -2])
+@pytest.mark.parametrize("kind", ["fine print", "doubled lines"])
+def test_scrolling_is_not_taken_for_interlacing(kind, lines):
+    page = np.full((120, 160, 3), 235, np.uint8)
+    for line in range(10, 121, 10):
+        cv2.putText(page, "Tuesday 30 EFFE HEEL 1987 Wednesday", (2, line), 0, 0.3, (20, 20, 20), 1, cv2.LINE_AA)
+    if kind == "doubled lines":
+        page = picture(0, (160, 240))[120::2].repeat(2, 0)
+    pictures = [np.roll(page, lines * n, 0) for n in TWELVE]
+    assert len(list(Reader(write("in.mkv", pictures=pictures, codec="ffv1")))) == 12
 
 
 def test_stereo_lines_keeps_the_eyes_apart():

@@ -67,5 +67,11 @@ def _judge(frame: Image, following: Image) -> str | None:
     # blocks of ten. In plain footage, near and far are alike, except on some moving diagonals.
     evenly_spaced = 0.75 < near.sum() / (within[moving].sum() + 1) < 1.35
     if evenly_spaced and far.sum() > 1.5 * near.sum() and (far > 1.2 * near).mean() > 0.85:
+        # Fields that each move a line up or down look just like plain video that scrolls by two, if its lines come in
+        # like pairs, as in fine print or from a line doubler. Undoing that scroll leaves under 0.4 of the change in
+        # such video, and 0.7 or more in most interlaced frames.
+        unscrolled = (_blocks((np.roll(frame, lines, 0) - following)[1:-1:2]) for lines in (-2, 2))
+        if min(rest[moving].sum() for rest in unscrolled) < 0.5 * change[moving].sum():
+            return None
         return "tff" if near is top_first else "bff"
     return "combed" if combed.mean() > 0.05 else "progressive"
