@@ -12,7 +12,8 @@ from stream_sr.jobs.job import Job
 from stream_sr.jobs.recording import Runner
 from stream_sr.media.dicom import is_dicom
 from stream_sr.media.options import PICTURE_SUFFIXES, Encoding
-from stream_sr.media.writer import FORMATS, HOLDS, write_errors
+from stream_sr.media.plan import FORMATS, HOLDS
+from stream_sr.media.writer import write_errors
 
 VIDEO_ENDINGS = """264 265 3gp asf avi dcm dv flv gif h264 h265 hevc m2t m2ts m2v m4v mjpeg mjpg mkv mod mov mp4 mpeg
 mpg mts mxf nut ogv ts vob webm wmv y4m"""

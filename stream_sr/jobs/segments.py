@@ -18,8 +18,9 @@ from stream_sr.jobs import journal
 from stream_sr.jobs.job import Job
 from stream_sr.media import stereo
 from stream_sr.media.clock import ticks
+from stream_sr.media.plan import VideoPlan, format_of
 from stream_sr.media.reader import Reader
-from stream_sr.media.writer import Encoder, VideoPlan, format_of, write_errors
+from stream_sr.media.writer import Encoder, write_errors
 from stream_sr.stream import stream
 
 SEGMENT_FRAMES = 600  # At the nominal rate. Warming up then adds 2% to the work of `fusion`.

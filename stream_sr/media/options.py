@@ -37,7 +37,7 @@ class Reading:
 @dataclass(frozen=True, kw_only=True)
 class Encoding:
     codec: str | None = None  # Unset: FFV1 if lossless into Matroska, VP9 into WebM, else H.264.
-    crf: int | None = None  # Lower is better and larger. Unset: the codec's own value in `writer.QUALITY`.
+    crf: int | None = None  # Lower is better and larger. Unset: the codec's own value in `plan.QUALITY`.
     lossless: bool = False
     keep_chroma: bool = False  # Else 8-bit video becomes 4:2:0, which is all that browsers play.
 
