@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from stream_sr.cli import app
+from stream_sr.jobs.console import ConsoleReport
 from stream_sr.media.filters import Chain
 
 COLOUR = (200, 60, 40)
@@ -101,6 +102,20 @@ def upscale(*arguments, method="bicubic"):
     options = [word for a in arguments if isinstance(a, list) for word in a]
     words = ["upscale", *inputs, "-o", output, "--method", method, "--device", "cpu", *options]
     return app(list(map(str, words)), standalone_mode=False)
+
+
+def stop_after(monkeypatch, frames):
+    """As Ctrl-C does, once. Returns the times of all frames saved from now on."""
+    saved = []
+
+    def progress(self, job, stage, done_seconds, total_seconds):
+        if stage == "upscaling":
+            saved.append(done_seconds)
+            if len(saved) == frames:
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr(ConsoleReport, "progress", progress)
+    return saved
 
 
 class Video(NamedTuple):

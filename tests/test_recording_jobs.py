@@ -18,13 +18,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from pytest import approx
-from recordings import COLOUR, beeps, picture, read, upscale, write
+from recordings import COLOUR, beeps, picture, read, stop_after, upscale, write
 
 from stream_sr import StreamSRError
 from stream_sr.jobs import journal, segments
 from stream_sr.jobs.archive import output_name
-from stream_sr.jobs.console import ConsoleReport
-from stream_sr.jobs.recording import state_folder
+from stream_sr.jobs.state import state_folder
 from stream_sr.media.clock import FrameClock, ticks
 from stream_sr.media.options import Encoding, parse_seconds
 from stream_sr.media.reader import Reader
@@ -50,20 +49,6 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.005)
-
-
-def stop_after(monkeypatch, frames):
-    """As Ctrl-C does, once. Returns the times of all frames saved from now on."""
-    saved = []
-
-    def progress(self, job, stage, done_seconds, total_seconds):
-        if stage == "upscaling":
-            saved.append(done_seconds)
-            if len(saved) == frames:
-                raise KeyboardInterrupt
-
-    monkeypatch.setattr(ConsoleReport, "progress", progress)
-    return saved
 
 
 # Reading from the middle

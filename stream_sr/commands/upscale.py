@@ -88,9 +88,10 @@ def _run(job: Job, inputs: list[Path], output: str, *, overwrite: bool, address:
     from stream_sr.jobs.archive import upscale_archive
     from stream_sr.jobs.cluster import connect
     from stream_sr.jobs.console import ConsoleReport
-    from stream_sr.jobs.recording import Runner, state_folder
+    from stream_sr.jobs.recording import Runner
+    from stream_sr.jobs.state import state_folder
     from stream_sr.media.container import PIPE
-    from stream_sr.media.writer import FORMATS
+    from stream_sr.media.plan import FORMATS
 
     piped = PIPE in (*inputs, job.output)
     names_folder = output.endswith(("/", os.sep)) or os.path.isdir(output)  # noqa: PTH112 - it never raises.

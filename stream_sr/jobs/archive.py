@@ -4,12 +4,16 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stream_sr.errors import StreamSRError
-from stream_sr.jobs.job import Job
+from stream_sr.jobs import first_release
+from stream_sr.jobs.job import KEY_TAG, Job
 from stream_sr.jobs.recording import Runner
+from stream_sr.media import png
+from stream_sr.media.container import open_container
 from stream_sr.media.dicom import is_dicom
 from stream_sr.media.options import PICTURE_SUFFIXES, Encoding
 from stream_sr.media.plan import FORMATS, HOLDS
@@ -56,8 +60,11 @@ def upscale_archive(inputs: list[Path], folder: Path, runner: Runner) -> Summary
 
     def attempt(job: Job) -> str | None:
         try:
-            if runner.is_finished(job):
-                return "already done"
+            if (comment := _comment_if_finished(job)) is not None:
+                if comment.startswith(job.settings.description):
+                    return "already done"
+                if not runner.overwrite:
+                    return "done by another version (--overwrite redoes them)"
             with write_errors(job.output):
                 job.output.parent.mkdir(parents=True, exist_ok=True)
             if runner.run(job):
@@ -105,6 +112,21 @@ def upscale_archive(inputs: list[Path], folder: Path, runner: Runner) -> Summary
     if not found and not summary.failed:
         raise StreamSRError(f"found no video or picture in {', '.join(map(str, inputs))}.")
     return summary
+
+
+def _comment_if_finished(job: Job) -> str | None:
+    """The output's comment, if some version made it from this input with these settings."""
+    if job.output.is_file():
+        with suppress(StreamSRError, OSError):
+            if job.makes_picture:
+                tags = png.read_tags(job.output)
+            else:
+                with open_container(job.output) as container:
+                    tags = container.metadata
+            tags = {name.lower(): value for name, value in tags.items()}
+            if tags.get(KEY_TAG) in (job.key(), first_release.key(job)):
+                return tags.get("comment", "")
+    return None
 
 
 def _files(given: Path, output_folder: Path, summary: Summary, runner: Runner) -> Iterator[Path]:

@@ -36,12 +36,17 @@ def divide(work: Work, span: Span, segment_count: int, stride: int) -> list[Span
     return [Span(a, b, span.keep_bytes * (a == span.start)) for a, b in zip(starts, ends, strict=True)]
 
 
-def run_on_worker(work: Work, span: Span, key: str, av_version: str) -> str | None:
+def _build(work: Work) -> tuple[str, str]:
+    """The versions and weights that this machine would use."""
+    return work.job.settings.description, av.__version__
+
+
+def run_on_worker(work: Work, span: Span, key: str, build: tuple[str, str]) -> str | None:
     """Returns what went wrong, if anything: Ray would wrap an exception in a traceback."""
     try:
         if not work.folder.is_dir():
             raise StreamSRError(f"{work.folder.parent.parent} is not shared with it.")
-        if (work.job.key(), av.__version__) != (key, av_version):
+        if (work.job.key(), _build(work)) != (key, build):
             raise StreamSRError(f"its stream-sr, PyAV, model or {work.job.input} differs from this machine's.")
         # A worker that was given up for lost may still be writing.
         with FileLock(work.folder / f"{work.first_segment(span)}.lock"):
@@ -55,11 +60,15 @@ def run_on_worker(work: Work, span: Span, key: str, av_version: str) -> str | No
     return None
 
 
+def _workers(ray: Any) -> list[dict[str, float]]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+
+
 class Cluster:
     """A task takes a GPU if there are any, and otherwise as many cores as the smallest node has."""
 
     def __init__(self, ray: Any, device: str) -> None:
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+        nodes = _workers(ray)
         with_gpus = [node for node in nodes if node.get("GPU")] if device != "cpu" else []
         if not nodes or (device.startswith("cuda") and not with_gpus):
             raise StreamSRError(f"the cluster has no worker{' with a GPU' if nodes else ''}.")
@@ -82,13 +91,17 @@ class Cluster:
         count = ceil(ticks(duration_seconds or 0) / work.segment_ticks)
         stride = max(1, ceil(count / (TASKS_PER_SLOT * self.slots)))
         pieces = (piece for span in spans for piece in divide(work, span, count, stride))
-        waiting = [self._task.remote(work, piece, key, av.__version__) for piece in pieces]
+        build = _build(work)
+        waiting = [self._task.remote(work, piece, key, build) for piece in pieces]
         try:
             while waiting:
                 progress(work.start_of(sum(path.suffix == ".done" for path in journal.segments(work.folder).values())))
                 ready, waiting = self._ray.wait(waiting, timeout=0.5)
                 for fault in filter(None, self._ray.get(ready)):
                     raise StreamSRError(f"{job.input} failed {fault}")
+                # Ray keeps a task that no node can take waiting for ever.
+                if waiting and not any(self._device == "cpu" or node.get("GPU") for node in _workers(self._ray)):
+                    raise StreamSRError(f"the cluster has lost every worker that could upscale {job.input}.")
         except self._ray.exceptions.RayError as error:
             raise StreamSRError(
                 f"the cluster could not upscale {job.input} ({type(error).__name__}); "

@@ -1,7 +1,7 @@
 """What to make of one input, and the key that tells whether work on disk was made for it."""
 
 import hashlib
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from stream_sr.errors import StreamSRError
@@ -21,17 +21,26 @@ class Job:
     encoding: Encoding = field(default_factory=Encoding)
     strip_metadata: bool = False
 
+    @property
+    def makes_picture(self) -> bool:
+        return self.output.suffix.lower() == ".png"
+
+    @property
+    def own_model_digest(self) -> str | None:
+        return self.settings.description.rpartition(" model=")[2] if self.settings.model else None
+
     def key(self) -> str:
-        """Changes with the input, the model and any setting but the device. Reveals none of them."""
-        settings = replace(self.settings, device="auto", model=None)
-        options = (
-            self.settings.description,
-            settings,
-            self.reading,
-            self.encoding,
-            self.strip_metadata,
-        )
-        digest = hashlib.sha256(repr(options).encode())
+        """Changes with the input and with what the user asked for, but not with the hardware or with an upgrade.
+
+        Unset options are left out, so that one which a later version adds leaves the key as it is.
+        """
+        options = asdict(self.settings) | asdict(self.reading) | asdict(self.encoding)
+        options |= {"strip_metadata": self.strip_metadata, "model": self.own_model_digest, "device": None}
+        return self.digest(repr(sorted(option for option in options.items() if option[1] is not None)))
+
+    def digest(self, options: str) -> str:
+        """Of `options` and the input. It reveals neither."""
+        digest = hashlib.sha256(options.encode())
         try:
             # Hashing hours of video would take minutes; an edit in the middle shows in the modification time.
             for path in pictures_in(self.input) if self.input.is_dir() else [self.input]:

@@ -9,7 +9,7 @@ import os
 import struct
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ import av
 from stream_sr.errors import StreamSRError
 from stream_sr.media.clock import TIME_BASE
 
-FORMAT_VERSION = 1  # Part of the folder's name, so that no other version's work is ever read.
+FORMAT_VERSION = 1  # Part of the folder's name, so that work in another format is never read.
 CHECKSUM, HEADER = struct.Struct("<I"), struct.Struct("<qqI?")  # Time, duration, size and keyframe.
 SYNC_SECONDS = 2.0
 
@@ -75,14 +75,15 @@ def segments(folder: Path) -> dict[int, Path]:
     return dict(sorted({int(path.stem): path for path in paths}.items()))
 
 
-def packets(folder: Path) -> Iterator[av.Packet]:
-    """The whole video, once every segment is done."""
+def packets(folder: Path, on_packet: Callable[[int], object]) -> Iterator[av.Packet]:
+    """The whole video, once every segment is done. `on_packet` hears each one's time."""
     for path in segments(folder).values():
         end = 0
         for record in read(path):
             packet, end = av.Packet(record.data), record.end
             packet.time_base, packet.duration, packet.is_keyframe = TIME_BASE, record.duration, record.keyframe
             packet.pts = packet.dts = record.time
+            on_packet(record.time)
             yield packet
         if not end or end != path.stat().st_size:
             path.replace(path.with_suffix(".part"))

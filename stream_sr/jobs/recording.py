@@ -1,12 +1,7 @@
-"""One input to one output: resume, upscale, then join the video to the other tracks."""
+"""One input to one output: a picture, a pipe, or a video that can be resumed."""
 
-import hashlib
-import io
 import math
-import os
-import shutil
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -14,18 +9,18 @@ from threading import Lock
 from typing import TYPE_CHECKING, Protocol
 
 import av
-from filelock import FileLock, Timeout
 
 from stream_sr.errors import StreamSRError
-from stream_sr.jobs import journal, segments
+from stream_sr.jobs import journal, segments, state
 from stream_sr.jobs.job import KEY_TAG, Job
+from stream_sr.jobs.join import join, rehearse
 from stream_sr.jobs.segments import Enlarger, Work, upscale_span
 from stream_sr.media import png
 from stream_sr.media.clock import TICKS_PER_SECOND, clock_time, ticks
-from stream_sr.media.container import PIPE, open_container
+from stream_sr.media.container import PIPE
+from stream_sr.media.plan import VideoPlan, format_of
 from stream_sr.media.reader import Reader
-from stream_sr.media.tracks import Tracks
-from stream_sr.media.writer import VideoPlan, Writer, enhanced_tags, format_of, open_output, write_errors
+from stream_sr.media.writer import Writer
 from stream_sr.outputs import require_writable, whole_file
 from stream_sr.stream import Worker, stream
 
@@ -44,12 +39,6 @@ class Report(Protocol):
         """The job is over, one way or another."""
 
 
-def state_folder(output: Path) -> Path:
-    """Where unfinished work for `output` is kept."""
-    digest = hashlib.sha256(os.fsencode(output.name)).hexdigest()[:8]
-    return output.with_name(f".{output.name[:48]}.{digest}.stream-sr")
-
-
 class Runner:
     """Runs jobs that differ only in their input and output, so that the model is loaded once."""
 
@@ -61,31 +50,17 @@ class Runner:
     def enlarge(self) -> Enlarger:
         return Enlarger(self.like)
 
-    def is_finished(self, job: Job) -> bool:
-        """Whether the output exists, and was made from this input with these settings."""
-        if not job.output.is_file():
-            return False
-        key = job.key()
-        with suppress(StreamSRError, OSError):
-            if _is_picture(job):
-                return png.read_tags(job.output).get(KEY_TAG) == key
-            with open_container(job.output) as container:
-                return key in container.metadata.values()
-        return False
-
     def run(self, job: Job) -> bool:
         """Make the output. False means that the input is damaged, and that the output holds what could be read."""
-        if not _is_picture(job):
+        if not job.makes_picture:
             format_of(job.output)
         if job.output != PIPE:
             require_writable(job.output, inputs=[job.input], overwrite=self.overwrite)
-            if job.input.is_dir() and _is_picture(job):
+            if job.input.is_dir() and job.makes_picture:
                 raise StreamSRError(f"{job.input} is a folder; give a video file or a folder as output.")
-        make = (
-            self._picture if _is_picture(job) else self._piped if PIPE in (job.input, job.output) else self._resumable
-        )
+        make_video = self._piped if PIPE in (job.input, job.output) else self._resumable
         try:
-            reader = make(job)
+            reader = self._picture(job) if job.makes_picture else make_video(job)
         finally:
             self.report.end(job)
         if reader.damage:
@@ -157,25 +132,18 @@ class Runner:
         return readers[0]
 
     def _resumable(self, job: Job) -> Reader:
-        reader, format = self._open(job), format_of(job.output)
+        reader, note = self._open(job), self.report.note
         plan = VideoPlan.like(
             reader.first,
-            container=format,
+            container=format_of(job.output),
             encoding=job.encoding,
             rate=reader.rate,
             scale=job.settings.scale,
             pixel_aspect=reader.pixel_aspect,
             siting=reader.siting,
         )
-        with write_errors(job.output), av.open(io.BytesIO(), "w", format, metadata_errors="surrogateescape") as trial:
-            plan.add_stream(trial)  # What the output cannot hold is refused now, not after hours.
-            with closing(Tracks(reader, trial, first=0, strip_metadata=job.strip_metadata)) as tracks:
-                trial.start_encoding()
-        for note in tracks.notes:
-            self.report.note(note)
-
-        key = job.key()
-        with self._state(job, key) as folder:
+        header, key, description = rehearse(job, plan, reader, note), job.key(), job.settings.description
+        with state.claim(job, key, plan, header, note) as folder:
             work = Work(
                 job, plan, folder, ticks(job.reading.start_seconds), ticks(segments.SEGMENT_FRAMES / reader.rate)
             )
@@ -183,74 +151,34 @@ class Runner:
             if journal.segments(folder):
                 end_seconds = job.reading.start_seconds + (reader.duration_seconds or math.inf)
                 place = clock_time(min(spans[0].start / TICKS_PER_SECOND, end_seconds))
-                self.report.note(f"{job.output}: carrying on from {place}.")
+                note(f"{job.output}: carrying on from {place}.")
+            if others := state.add_maker(folder, description):
+                note(
+                    f"{job.output}: the saved part was made by another version of stream-sr or of its weights, as the "
+                    f"file's comment will say. To redo that part, stop and delete {folder.parent}."
+                )
             if self.cluster:
                 self.cluster.upscale(work, spans, key, reader.duration_seconds, progress)
             else:
                 for span in spans:
                     upscale_span(work, span, reader, self.enlarge, progress)
             reader.source.damage |= journal.noted_damage(folder)
-            self._join(work, reader, key)
+            self._finish(work, reader, "\nin part ".join([description, *others]), key)
         return reader
 
-    @contextmanager
-    def _state(self, job: Job, key: str) -> Iterator[Path]:
-        """This job's folder. Work done with other settings is kept until the output is finished one way or another."""
-        root = state_folder(job.output)
-        # Packets from different builds of an encoder may not be able to follow one another.
-        folder = root / f"v{journal.FORMAT_VERSION}-{key}-av{av.__version__}"
-        with write_errors(job.output):
-            root.mkdir(exist_ok=True)
-            try:
-                lock = FileLock(root / "lock").acquire(blocking=False)
-            except Timeout:
-                raise StreamSRError(f"another stream-sr is writing {job.output}.") from None
-            finished = False
-            try:
-                with lock:
-                    if not folder.exists() and any(root.glob("v*/*")):
-                        self.report.note(f"{job.output}: the input or the settings have changed, so work starts anew.")
-                    folder.mkdir(exist_ok=True)
-                    yield folder
-                    finished = True
-            finally:
-                if finished or not any(path.stat().st_size for path in root.glob("v*/*")):
-                    shutil.rmtree(root, ignore_errors=True)
-
-    def _join(self, work: Work, reader: Reader, key: str) -> None:
-        job, progress = work.job, self._progress(work.job, reader, "joining")
-        packets = journal.packets(work.folder)
-        if (first := next(packets, None)) is None:
+    def _finish(self, work: Work, reader: Reader, description: str, key: str) -> None:
+        job, partial = work.job, work.folder / f"joined{work.job.output.suffix}"
+        if not journal.segments(work.folder):
             raise _no_frames(job)
-        partial = work.folder / f"joined{job.output.suffix}"
+        packets = journal.packets(work.folder, self._progress(job, reader, "joining"))
         try:
-            with open_output(partial, format_of(job.output)) as output:
-                video = work.plan.add_stream(output)
-                with closing(Tracks(reader, output, first=first.pts or 0, strip_metadata=job.strip_metadata)) as tracks:
-                    kept = {name: value for name, value in tracks.tags.items() if name.lower() != KEY_TAG}
-                    output.metadata.update(enhanced_tags(job.settings.description, kept) | {KEY_TAG: key})
-                    tracks.mux(_of_stream(chain([first], packets), video, progress))
-            with partial.open("rb+") as file:
-                os.fsync(file)
+            join(partial, job, work.plan, reader, packets, description=description, key=key)
             if job.key() != key:
                 raise StreamSRError(f"{job.input} changed while it was being read; run again when it is complete.")
             require_writable(job.output, inputs=[job.input], overwrite=self.overwrite)  # Hours may have passed.
             partial.replace(job.output)
         finally:
             partial.unlink(missing_ok=True)
-
-
-def _of_stream(
-    packets: Iterator[av.Packet], video: av.VideoStream, progress: Callable[[int], None]
-) -> Iterator[av.Packet]:
-    for packet in packets:
-        progress(packet.pts or 0)
-        packet.stream = video
-        yield packet
-
-
-def _is_picture(job: Job) -> bool:
-    return job.output.suffix.lower() == ".png"
 
 
 def _no_frames(job: Job) -> StreamSRError:

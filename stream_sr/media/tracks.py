@@ -170,11 +170,12 @@ class Tracks:
                 fields = {"id": number, "time_base": Fraction(1, 1000), "metadata": self._kept(chapter["metadata"])}
                 yield fields | dict(zip(("start", "end"), times, strict=True))
 
-    def mux(self, video: Iterable[av.Packet]) -> None:
+    def mux(self, stream: av.VideoStream, video: Iterable[av.Packet]) -> None:
         """Write the video's packets, which are on the reader's clock, and the other tracks' between them."""
 
         def moved(packet: av.Packet) -> av.Packet:
             packet.pts = packet.dts = (packet.pts or 0) - self._zero
+            packet.stream = stream
             return packet
 
         self._output.start_encoding()
