@@ -2,6 +2,7 @@ import errno
 import io
 import itertools
 import time
+from contextlib import nullcontext
 from fractions import Fraction
 from types import SimpleNamespace
 
@@ -92,6 +93,70 @@ def test_cameras_are_found_by_name_but_never_guessed(monkeypatch):
     assert cameras.find_camera("clip.mp4") is None
     with pytest.raises(StreamSRError, match="2 cameras"):
         cameras.find_camera("usb")
+
+
+@pytest.mark.parametrize(
+    ("driver", "devices", "expected"),
+    [
+        ("v4l2", [("10", "Card", []), ("1", "Scope", []), ("2", "Webcam", []), ("0", "Scope", [])], ["0", "2", "10"]),
+        ("avfoundation", [("0", "A", ["video"]), ("1", "Capture screen 0", ["video"]), ("0", "B", ["audio"])], ["0"]),
+    ],
+)
+def test_only_cameras_are_listed(monkeypatch, driver, devices, expected):
+    def listing(path, **_):
+        raise av.FFmpegError(errno.ENOTTY, "metadata") if path == "1" else av.ExitError(0, "listed")
+
+    monkeypatch.setattr(cameras, "DRIVER", driver)
+    monkeypatch.setattr(av, "enumerate_input_devices", lambda _: [av.DeviceInfo(*d[:2], False, d[2]) for d in devices])
+    monkeypatch.setattr(av, "open", listing)
+    assert [camera.address for camera in cameras.list_cameras()] == expected
+
+
+@pytest.mark.parametrize(
+    ("earlier", "now", "expected"),
+    [
+        ("0=scope 1=webcam", "0=scope 1=webcam", "0"),
+        ("0=scope 1=webcam", "0=webcam", None),
+        ("0=scope 1=webcam", "0=webcam 1=scope", "1"),
+        ("0=scope 1=scope", "0=scope", None),
+        ("0=scope 1=scope", "1=scope 2=scope", "2"),
+        ("0=scope 1=scope", "2=scope 3=scope", None),
+        ("1=webcam", "", "0"),
+    ],
+)
+def test_no_other_camera_takes_the_place_of_a_lost_one(monkeypatch, earlier, now, expected):
+    lists = ([Camera(*word.split("=")) for word in words.split()] for words in (earlier, now))
+    monkeypatch.setattr(cameras, "list_cameras", lambda: next(lists))
+    monkeypatch.setattr(cameras, "DRIVER", "v4l2")
+    monkeypatch.setattr(av, "open", lambda address, *_, **__: address)
+    feed = CameraFeed(Camera("0", "0"), Mode())
+    assert feed.connect() == "0"
+    feed.patient = True  # As it is once it has opened.
+    with nullcontext() if expected else pytest.raises(av.FFmpegError):
+        assert feed.connect() == expected
+
+
+def test_the_drivers_packets_are_freed_before_an_unplugged_camera_is_closed():
+    class Mapped(bytes):
+        size, pts, dts, is_keyframe = 4, 0, 0, True
+
+        def __del__(self):
+            freed.append(True)
+
+    def demux(video):
+        yield Mapped(4)
+        av.error.err_check(-errno.ENODEV)
+
+    freed = []
+    with pytest.raises(av.FFmpegError) as raised:
+        list(CameraFeed(CAMERA, Mode()).packets(SimpleNamespace(demux=demux)))
+    assert raised.tb and freed
+
+
+def test_a_camera_that_only_ever_says_not_yet_is_reconnected(monkeypatch):
+    monkeypatch.setattr(sources, "TIMEOUT_SECONDS", (5, 0.02))
+    silent = SimpleNamespace(demux=lambda video: av.error.err_check(-errno.EAGAIN))
+    assert list(CameraFeed(CAMERA, Mode()).packets(silent)) == []
 
 
 def test_modes_are_read_from_each_drivers_log():

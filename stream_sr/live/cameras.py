@@ -12,6 +12,8 @@ from stream_sr.errors import SettingsError, StreamSRError
 from stream_sr.settings import require_choice
 
 DRIVER = {"darwin": "avfoundation", "win32": "dshow"}.get(sys.platform, "v4l2")
+# These make a driver log a camera's modes, and stop. AVFoundation does so when it is asked for one that is lacking.
+LISTING = {"v4l2": {"list_formats": "all"}, "dshow": {"list_options": "true"}, "avfoundation": {"video_size": "1x1"}}
 
 
 class Camera(NamedTuple):
@@ -41,7 +43,20 @@ def list_cameras() -> list[Camera]:
         devices = av.enumerate_input_devices(DRIVER)
     except av.FFmpegError:  # DirectShow's way of saying that there are none.
         return []
-    return [Camera(device.name, device.description) for device in devices if "video" in device.media_types]
+    if DRIVER == "v4l2":  # It gives no media types, and keeps no order.
+        devices = sorted((d for d in devices if _gives_pictures(d.name)), key=lambda d: (len(d.name), d.name))
+    else:  # AVFoundation lists the screens too, and one must never be shown or sent out in a camera's place.
+        devices = [d for d in devices if "video" in d.media_types and not d.description.startswith("Capture screen")]
+    return [Camera(device.name, device.description) for device in devices]
+
+
+def _gives_pictures(path: str) -> bool:
+    """A USB camera has a second V4L2 device of the same name, for metadata."""
+    try:
+        av.open(path, format="v4l2", options=LISTING["v4l2"]).close()
+    except av.FFmpegError as error:
+        return isinstance(error, av.ExitError)  # How a listing ends.
+    return True
 
 
 def find_camera(wanted: str) -> Camera | None:
@@ -57,6 +72,16 @@ def find_camera(wanted: str) -> Camera | None:
     if len(found) > 1:  # The wrong camera must never be shown.
         raise StreamSRError(f"{len(found)} cameras match {wanted!r}; choose by number from `stream-sr devices`.")
     return found[0] if found else None
+
+
+def find_again(camera: Camera, earlier: list[Camera]) -> Camera | None:
+    """Where a lost camera is now, if that is sure. Its number may have passed to another, so this goes by its name."""
+    listed = next((other for other in earlier if other.address == camera.address), None)
+    if listed is None:  # A path such as /dev/v4l/by-id/..., which only ever leads to one camera.
+        return camera
+    then, now = ({other for other in found if other.name == listed.name} for found in (earlier, list_cameras()))
+    candidates = {listed} & now or now - then
+    return candidates.pop() if len(candidates) == 1 and len(now) == len(then) else None
 
 
 def request(camera: Camera, mode: Mode) -> tuple[str, dict[str, str]]:
@@ -80,14 +105,12 @@ def request(camera: Camera, mode: Mode) -> tuple[str, dict[str, str]]:
 def list_modes(camera: Camera) -> list[str]:
     """FFmpeg tells a camera's modes only in its log, and then fails to open it."""
     address, _ = request(camera, Mode())
-    # AVFoundation has no such option, but lists the modes when it is asked for one that the camera lacks.
-    asking = {"v4l2": {"list_formats": "all"}, "dshow": {"list_options": "true"}, "avfoundation": {"video_size": "1x1"}}
     level, reason = av.logging.get_level(), "it lists no modes"
     av.logging.set_level(av.logging.INFO)
     av.logging.set_skip_repeated(False)
     try:
         with av.logging.Capture() as log:
-            av.open(address, format=DRIVER, options=asking[DRIVER]).close()
+            av.open(address, format=DRIVER, options=LISTING[DRIVER]).close()
     except av.FFmpegError as error:
         reason = why_unusable(error) if isinstance(error, OSError) else reason
     finally:

@@ -1,10 +1,12 @@
 """Where live frames come from: cameras, network streams and standard input."""
 
+import errno
 import sys
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from fractions import Fraction
+from operator import attrgetter
 from threading import Event
 from typing import NamedTuple
 
@@ -145,21 +147,31 @@ class Feed(Source):
 class CameraFeed(Feed):
     def __init__(self, camera: cameras.Camera, mode: cameras.Mode) -> None:
         super().__init__(f"camera {camera.name}")
-        self._address, self._options = cameras.request(camera, mode)
+        self._camera, self._mode, self._plugged_in = camera, mode, cameras.list_cameras()
 
     def connect(self) -> InputContainer:
-        return av.open(self._address, "r", format=cameras.DRIVER, options=self._options | QUICK_START)
+        camera = cameras.find_again(self._camera, self._plugged_in) if self.patient else self._camera
+        if camera is None:
+            raise av.FFmpegError(errno.ENODEV, "unplugged")
+        address, options = cameras.request(camera, self._mode)
+        return av.open(address, "r", format=cameras.DRIVER, options=options | QUICK_START)
 
     def explain(self, error: av.FFmpegError) -> str:
         return cameras.why_unusable(error)
 
     def packets(self, container: InputContainer) -> Generator[av.Packet, None, None]:
-        """Copies: a raw V4L2 frame lies in the driver's memory, which is unmapped when the camera is unplugged."""
-        while not self.stopped.is_set():
+        """Copies: a V4L2 packet points into the open device, and freeing one after that is closed corrupts the heap.
+
+        So no variable may hold an original either: the traceback of an unplugged camera would keep it alive.
+        """
+        heard = time.perf_counter()
+        while not self.stopped.is_set() and time.perf_counter() - heard < TIMEOUT_SECONDS[1]:
             try:
-                yield from map(_copied, super().packets(container))
+                for packet in map(_copied, filter(attrgetter("size"), container.demux(video=0))):
+                    yield packet
+                    heard = time.perf_counter()
                 return
-            except av.BlockingIOError:  # AVFoundation never waits for a frame.
+            except av.BlockingIOError:  # AVFoundation never waits for a frame, nor says that a camera has gone.
                 time.sleep(0.002)
 
 
