@@ -324,7 +324,7 @@ def test_sound_subtitles_chapters_and_tags_are_kept_and_never_printed(route, cap
     path = write("in.mkv", sound="pcm_s16le", prepare=add_tracks)
     for suffix in route:
         video, path = result(path, f"out.{suffix}"), f"out.{suffix}"
-    assert capfd.readouterr() == ("", "")
+    assert capfd.readouterr() == ("".join(f"Wrote out.{suffix}.\n" for suffix in route), "")
     assert (video.tags["title"], video.tags["case_number"]) == ("DOE^JANE caf\udce9", "DOE 17")
     assert video.tags["comment"].endswith("theatre 3")
     assert beeps(path, 0) + beeps(path, 1) == approx([0.2, 0.3], abs=SYNC_SECONDS)
@@ -388,6 +388,25 @@ def test_frames_inside_dicom(kind):
     video = result("in.dcm")
     assert (video.numbers, video.times) == ([0, 1, 2], steady(3, 0.05))
     assert video.colour == approx(COLOUR if kind == "RGB" else [COLOUR[1]] * 3, abs=LEVELS)
+
+
+def test_dicom_frames_keep_uneven_times():
+    data = dicom(pydicom.uid.ExplicitVRLittleEndian, FrameTimeVector=[0, 100, 300, 50, 50, 900, 50])
+    data.set_pixel_data(np.stack([picture(n) for n in range(7)]), "RGB", 8)
+    data.save_as("in.dcm", enforce_file_format=True)
+    assert result("in.dcm").times == approx([0, 0.1, 0.4, 0.45, 0.5, 1.4, 1.45])
+    assert result("in.dcm", "late.mp4", ["--start", "0.42"]).numbers == [3, 4, 5, 6]
+    assert result("in.dcm", "even.mp4", ["--rate", "10"]).times == steady(7, 0.1)
+
+
+def test_dicom_frames_after_a_ruined_first_one_are_kept():
+    jpegs = [cv2.imencode(".jpg", picture(n)[..., 1])[1].tobytes() for n in range(3)]
+    data = dicom(pydicom.uid.ExplicitVRLittleEndian)
+    data.set_pixel_data(np.zeros((3, 48, 64), np.uint8), "MONOCHROME2", 8)
+    data.file_meta.TransferSyntaxUID = pydicom.uid.JPEGBaseline8Bit
+    data.PixelData = pydicom.encaps.encapsulate([bytes(99), *jpegs[1:]])
+    data.save_as("in.dcm", enforce_file_format=True)
+    assert result("in.dcm", status=3).numbers == [1, 2]
 
 
 def test_a_folder_of_numbered_pictures_is_a_video(tmp_path):

@@ -48,6 +48,7 @@ def upscale(
     field_order: Annotated[str | None, _option("Reading", "Which field is first.", metavar="tff|bff")] = None,
     stereo: Annotated[str | None, _option("Reading", "3D with the eyes on alternate lines.", metavar="lines")] = None,
     rate: Annotated[str | None, _option("Reading", "Of numbered pictures.", metavar="FPS", default="25")] = None,
+    nvdec: Annotated[bool, _option("Reading", "Decode on an NVIDIA GPU.", "--nvdec")] = False,
     codec: Annotated[str | None, _option("Writing", f"{', '.join(CODECS)}.", metavar="NAME", default="h264")] = None,
     crf: Annotated[int | None, _option("Writing", "Lower is better and larger.", metavar="1..51")] = None,
     lossless: Annotated[bool, _option("Writing", "Keep every value: FFV1 in a .mkv file.", "--lossless")] = False,
@@ -77,6 +78,7 @@ def upscale(
             field_order=field_order,
             stereo=stereo,
             rate=None if rate is None else parse_rate(rate),
+            nvdec=nvdec,
         ),
         encoding=Encoding(codec=codec, crf=crf, lossless=lossless, keep_chroma=stereo is not None),
         strip_metadata=strip_metadata,
@@ -87,7 +89,7 @@ def upscale(
 def _run(job: Job, inputs: list[Path], output: str, *, overwrite: bool, address: str | None) -> int:
     from stream_sr.jobs.archive import upscale_archive
     from stream_sr.jobs.cluster import connect
-    from stream_sr.jobs.console import ConsoleReport
+    from stream_sr.jobs.console import ConsoleReport, printable
     from stream_sr.jobs.recording import Runner
     from stream_sr.jobs.state import state_folder
     from stream_sr.media.container import PIPE
@@ -101,6 +103,8 @@ def _run(job: Job, inputs: list[Path], output: str, *, overwrite: bool, address:
         raise StreamSRError(f"several inputs need a folder as output, not {output}.")
     if piped and (archive or address):
         raise StreamSRError("- needs one input and one output file, and no --cluster.")
+    if address and job.encoding.nvenc:
+        raise StreamSRError("NVENC cannot be used with --cluster: the packets of unlike cards may not fit one file.")
     if (job.input == PIPE and sys.stdin.isatty()) or (job.output == PIPE and sys.stdout.isatty()):
         raise StreamSRError("- is a terminal here; connect it to a pipe.")
 
@@ -110,7 +114,10 @@ def _run(job: Job, inputs: list[Path], output: str, *, overwrite: bool, address:
             cluster = stack.enter_context(connect(address, job.settings.device)) if address else None
             runner = Runner(job, report, overwrite=overwrite, cluster=cluster)
             if not archive:
-                return 0 if runner.run(job) else DAMAGED
+                whole = runner.run(job)
+                if job.output != PIPE:
+                    print(printable(f"Wrote {job.output}."))
+                return 0 if whole else DAMAGED
             summary = upscale_archive(inputs, job.output, runner)
         except StreamSRError as error:
             saved = not archive and not piped and job.output.name and os.path.exists(state_folder(job.output))  # noqa: PTH110

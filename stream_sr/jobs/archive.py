@@ -42,7 +42,7 @@ def output_name(name: str, encoding: Encoding) -> str:
 
     It depends on no other file, so it stays the same as an archive grows.
     """
-    path, codec = Path(name), encoding.codec or ("ffv1" if encoding.lossless else None)
+    path, codec = Path(name), encoding.standard or ("ffv1" if encoding.lossless else None)
     fitting = [suffix for suffix, format in FORMATS.items() if codec is None or codec in HOLDS[format]]
     if path.suffix.lower() in PICTURE_SUFFIXES:
         fitting = [".png"]

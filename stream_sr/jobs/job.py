@@ -35,7 +35,8 @@ class Job:
         Unset options are left out, so that one which a later version adds leaves the key as it is.
         """
         options = asdict(self.settings) | asdict(self.reading) | asdict(self.encoding)
-        options |= {"strip_metadata": self.strip_metadata, "model": self.own_model_digest, "device": None}
+        options |= {"strip_metadata": self.strip_metadata, "model": self.own_model_digest}
+        del options["device"], options["nvdec"]
         return self.digest(repr(sorted(option for option in options.items() if option[1] is not None)))
 
     def digest(self, options: str) -> str:

@@ -4,11 +4,13 @@ from bisect import bisect_right
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from fractions import Fraction
+from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 import av
+from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 
 from stream_sr.errors import StreamSRError
@@ -29,20 +31,21 @@ def require_size(path: Path, width: int, height: int) -> None:
 
 
 @contextmanager
-def open_container(path: Path) -> Iterator[InputContainer]:
+def open_container(path: Path, *, nvdec: bool = False) -> Iterator[InputContainer]:
     """Open a file, whatever its name, or the video inside a DICOM file, or Y4M on standard input."""
     options = {"pattern_type": "none", "protocol_whitelist": "file,pipe", **LIMIT}
     with dicom.embedded_video(path) as embedded:
         source: Any = "pipe:0" if path == PIPE else embedded or f"file:{path}"
         format = "yuv4mpegpipe" if path == PIPE else None
+        open_as = partial(av.open, metadata_errors="surrogateescape", hwaccel=HWAccel("cuda") if nvdec else None)
         try:
-            container = av.open(source, "r", format, options, metadata_errors="surrogateescape")
+            container = open_as(source, "r", format, options)
             if _is_wholly_indexed_avi(container):  # Go by the index: counting chunks goes wrong after a ruined one.
                 container.close()
-                container = av.open(
-                    source, "r", "avi", options | {"fflags": "+sortdts"}, metadata_errors="surrogateescape"
-                )
+                container = open_as(source, "r", "avi", options | {"fflags": "+sortdts"})
         except av.FFmpegError as error:
+            if nvdec:  # The CPU has opened the file before.
+                raise StreamSRError(f"NVDEC cannot read {path}: no NVIDIA GPU answers; leave out --nvdec.") from error
             raise StreamSRError(_why_unreadable(path)) from error
         with container:
             if container.format.name in NOT_VIDEO:
@@ -107,6 +110,7 @@ class ContainerSource:
         self.path = path
         self.damage: set[int] = set()  # The seconds at which damage was met.
         self.origin: int | None = None  # The first frame's time on the file's own clock.
+        self.nvdec = False  # Applies from the next call of `frames`.
         self._start = 0
 
     def _describe(self, container: InputContainer, video: av.VideoStream) -> None:
@@ -118,7 +122,8 @@ class ContainerSource:
         rates = (None if self._counted else video.average_rate, video.guessed_rate, video.average_rate)
         self.rate = Fraction(next((rate for rate in rates if rate and rate <= 10_000), 25))
         self.pixel_aspect = Fraction(video.sample_aspect_ratio or 1)
-        self.centred_chroma = video.codec_context.name in ("mjpeg", "mpeg1video", "webp", "theora")
+        self.codec = video.codec_context.name
+        self.centred_chroma = self.codec in ("mjpeg", "mpeg1video", "webp", "theora")
         self.duration_seconds = container.duration / av.time_base if container.duration else None
         self._step = max(2, ticks(1 / self.rate))
         # Counted frames take the time of the packet that pushes them out of the decoder.
@@ -141,7 +146,7 @@ class ContainerSource:
             margin *= 8
 
     def _decode(self, skip_to: int) -> Generator[av.VideoFrame, None, None]:
-        with open_container(self.path) as container:
+        with open_container(self.path, nvdec=self.nvdec) as container:
             video = video_of(container, self.path)
             self._describe(container, video)
             decoder, clock = video.codec_context, FrameClock(self._step)
@@ -158,8 +163,10 @@ class ContainerSource:
                 place = packet.dts or 0 if packet else place
                 try:
                     frames = decoder.decode(packet)
-                except av.FFmpegError:
+                except av.FFmpegError as error:
                     require_size(self.path, decoder.width, decoder.height)
+                    if self.nvdec:  # The fault may be the card's, and then the frame is not lost.
+                        raise StreamSRError(f"NVDEC failed on a frame of {self.path}; leave out --nvdec.") from error
                     self._damaged_at(place)
                     continue
                 if decoder.sample_aspect_ratio != stored_aspect:

@@ -105,6 +105,10 @@ class DicomPictures:
             self.size = int(header.Columns), int(header.Rows)
             self._count = int(header.get("NumberOfFrames") or 1)
             frame_ms = float(header.get("FrameTime") or 0)
+            self.times_seconds: list[float] | None = None
+            gaps_ms = np.ravel(header.get("FrameTimeVector") or 0)[1:]  # From each frame to the next.
+            if not frame_ms and 0 < len(gaps_ms) == self._count - 1 and gaps_ms.min() > 0:
+                frame_ms, self.times_seconds = float(gaps_ms.mean()), [0.0, *(gaps_ms.cumsum() / 1000).tolist()]
             rate = 1000 / frame_ms if frame_ms > 0 else max(0, int(header.get("CineRate") or 0))
             self.rate = Fraction(rate).limit_denominator(1001) or None
             down, across = header.get("PixelAspectRatio") or (1, 1)

@@ -9,7 +9,7 @@ from pathlib import Path
 from stream_sr.errors import SettingsError
 from stream_sr.settings import require_choice
 
-CODECS = ("h264", "hevc", "vp9", "prores", "ffv1")
+CODECS = ("h264", "hevc", "vp9", "prores", "ffv1", "h264_nvenc", "hevc_nvenc")
 PICTURE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 
 
@@ -22,6 +22,7 @@ class Reading:
     field_order: str | None = None  # "tff" or "bff". Unset: as flagged or proved, else top field first.
     stereo: str | None = None  # "lines": the eyes are on alternate lines, so these must stay apart.
     rate: Fraction | None = None  # Frames a second of separate pictures. Unset: the file's own, else 25.
+    nvdec: bool = False  # Decode on the first NVIDIA GPU, where that gives the same frames.
 
     def __post_init__(self) -> None:
         if self.end_seconds is not None and self.end_seconds <= self.start_seconds:
@@ -48,8 +49,17 @@ class Encoding:
             raise SettingsError(f"crf is {self.crf}; use a value from 1 to 51, or --lossless.")
         if self.crf is not None and (self.lossless or self.codec in ("prores", "ffv1")):
             raise SettingsError(f"--crf has no meaning with {'--lossless' if self.lossless else self.codec}.")
-        if self.lossless and self.codec == "prores":
-            raise SettingsError("prores cannot be lossless; use ffv1.")
+        if self.lossless and (self.codec == "prores" or self.nvenc):
+            raise SettingsError(f"{self.codec} cannot be lossless; use ffv1.")
+
+    @property
+    def nvenc(self) -> bool:
+        return self.codec != self.standard
+
+    @property
+    def standard(self) -> str | None:
+        """The chosen codec, whichever encoder makes it."""
+        return self.codec and self.codec.removesuffix("_nvenc")
 
 
 def pictures_in(folder: Path) -> list[Path]:

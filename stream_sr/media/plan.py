@@ -1,5 +1,6 @@
 """Chooses the container, codec, pixel format and encoder options of an output."""
 
+import gc
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -35,7 +36,7 @@ def format_of(path: Path) -> str:
 
 def codec_for(format: str, encoding: Encoding) -> str:
     held = HOLDS.get(format, ("h264", "hevc"))
-    codec = encoding.codec or ("ffv1" if encoding.lossless and "ffv1" in held else held[0])
+    codec = encoding.standard or ("ffv1" if encoding.lossless and "ffv1" in held else held[0])
     if codec not in held:
         raise StreamSRError(f"{format} cannot hold {codec}; write a .mkv file.")
     return codec
@@ -57,6 +58,7 @@ class VideoPlan:
     rate: Fraction
     pixel_aspect: Fraction
     siting: str
+    nvenc: bool = False
 
     @classmethod
     def like(
@@ -104,6 +106,7 @@ class VideoPlan:
             rate=Fraction(rate).limit_denominator(1001) or Fraction(1, 1001),
             pixel_aspect=pixel_aspect,
             siting="center" if colour.subsampling(frame.format) == "444" else siting,
+            nvenc=encoding.nvenc,
         )
 
     @property
@@ -118,6 +121,9 @@ class VideoPlan:
     def _encoder(self) -> tuple[str, dict[str, str]]:
         """No encoder looks ahead or reorders: each frame is on disk at once, and a job can carry on after any."""
         crf, lossless, keyframes = str(self.crf), self.crf is None, max(1, min(250, round(4 * self.rate)))
+        if self.nvenc:  # A fixed quantiser, as NVENC's quality mode also caps the bit rate.
+            options = {"preset": "p4", "rc": "constqp", "qp": crf, "bf": "0", "zerolatency": "1", "g": str(keyframes)}
+            return f"{self.codec}_nvenc", options
         if self.codec == "h264":
             # At this quality, slower presets save few bits, and tuning for the eye loses true detail.
             options = {
@@ -158,12 +164,18 @@ class VideoPlan:
         context.color_primaries, context.color_trc = self.primaries, self.transfer
         if self.codec == "hevc" and container.format.name in ("mp4", "mov"):
             context.codec_tag = "hvc1"  # The only kind that Apple's players take.
+        if self.nvenc:
+            context.pix_fmt = "p010le" if self.format == "yuv420p10le" else self.format  # PyAV repacks each frame.
+            gc.collect()  # A card allows few sessions at once, and PyAV holds finished encoders in a cycle.
         try:
             context.open()
         except av.FFmpegError as error:
-            raise StreamSRError(
-                f"{self.codec} cannot encode {self.format} at {self.width}x{self.height}; try another --codec."
-            ) from error
+            fault = f"cannot encode {self.format} at {self.width}x{self.height}"
+            if self.nvenc:
+                raise StreamSRError(
+                    f"{name} {fault}: no NVIDIA card here has an NVENC that takes it; use --codec {self.codec}."
+                ) from error
+            raise StreamSRError(f"{self.codec} {fault}; try another --codec.") from error
         return stream
 
 

@@ -19,6 +19,8 @@ from stream_sr.media.pictures import NumberedPictures, PictureSource
 
 PIPE_SAMPLE_FRAMES = 12  # Held back to be searched for combing.
 SAMPLE_PLACES = (0.25, 0.5, 0.75)  # Besides the start, which is often black or still.
+# These standards fix every decoded value, and the card hands these formats back whole.
+NVDEC_CODECS, NVDEC_FORMATS = ("h264", "hevc", "vp9"), ("yuv420p", "yuvj420p", "yuv420p10le")
 
 
 class Reader:
@@ -50,6 +52,8 @@ class Reader:
                 stored.close()
                 self.source.damage.clear()  # Only damage inside the part that is read counts.
             self._check_crop()
+            if self.reading.nvdec:  # Only now, so that all that was decided above is the same with and without it.
+                self._use_nvdec(first)
             colour.tag(first)
             self.first = next(self._shape([first]))  # Shows the size, format and colour tags of what follows.
         self.width, self.height = self.first.width, self.first.height
@@ -83,8 +87,9 @@ class Reader:
         """A warning, if damage has been met so far."""
         if not (seconds := sorted(self.source.damage)):
             return None
-        places = ", ".join(clock_time(second)[:-2] for second in seconds[:5]) + (" and later" if seconds[5:] else "")
-        return f"{self.path} is damaged or cut short at {places}; every frame that could be decoded is kept."
+        places = ", ".join(f"{clock_time(second)[:-2]}-{clock_time(second + 1)[:-2]}" for second in seconds[:5])
+        places += " and later" if seconds[5:] else ""
+        return f"{self.path} is damaged or cut short within {places}; every frame that could be decoded is kept."
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -118,6 +123,13 @@ class Reader:
                 "Use --deinterlace if it is interlaced, or --stereo lines if it is 3D with the eyes on alternate lines."
             )
         return "tff" if reading.deinterlace else None
+
+    def _use_nvdec(self, first: av.VideoFrame) -> None:
+        source = self.source
+        if isinstance(source, ContainerSource) and source.codec in NVDEC_CODECS and first.format.name in NVDEC_FORMATS:
+            source.nvdec = True
+        else:
+            self.notes.append(f"{self.path} is decoded on the CPU: --nvdec is for 4:2:0 H.264, HEVC and VP9.")
 
     def _check_crop(self) -> None:
         full_width, full_height = self._full_size
@@ -195,7 +207,10 @@ def _source(path: Path, reading: Reading) -> ContainerSource | PictureSource:
             return ContainerSource(path)
     pictures = dicom.DicomPictures(path)
     require_size(path, *pictures.size)
-    pictures[0]  # Says why, if no frame of this kind can be decoded.
+    try:
+        pictures[0]
+    except StreamSRError:
+        pictures[len(pictures) - 1]  # Says why, if it is not just the first frame that cannot be decoded.
     return PictureSource(pictures, reading.rate)
 
 
