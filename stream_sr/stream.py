@@ -54,7 +54,7 @@ def stream(
             _deliver(results, sink)
     finally:
         captured.close(discard=True)
-        capture.join(0.2 if captured.live else None)
+        capture.join(0.2 if captured.live else 2.0)  # Not for ever: it may be reading a silent pipe.
     capture.finish(0)
 
 

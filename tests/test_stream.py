@@ -52,6 +52,22 @@ def test_live_stream_skips_to_the_newest():
     assert (results, ring.dropped) == ([0, 9], 8)
 
 
+def test_a_silent_source_does_not_hold_up_an_interrupt():
+    def source():
+        yield 0
+        released.wait(60)
+        ended.set()
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    released, ended = threading.Event(), threading.Event()
+    with pytest.raises(KeyboardInterrupt):
+        stream(source(), interrupt, print)
+    assert not ended.is_set()
+    released.set()
+
+
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
 @pytest.mark.parametrize("failing", ["source", "process", "sink"])
 def test_an_error_anywhere_is_raised_and_ends_every_thread(failing, error):
