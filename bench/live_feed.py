@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import count, islice
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import IO, NamedTuple, cast
 
+import cv2
 import numpy as np
 import psutil
 
@@ -98,7 +100,8 @@ def measure(footage: Footage, options: list[str], *, rate: int, seconds: float) 
             now, latest = time.perf_counter(), len(sent) - 1
             counted = counter.read(np.ascontiguousarray(counter.corner(luma)[::4, ::4]))
             if counted is None:
-                raise SystemExit("a frame's counter could not be read")
+                cv2.imwrite(kept := f"{mkdtemp()}/frame.png", luma)
+                raise SystemExit(f"a frame's counter could not be read; its picture is {kept}")
             number = latest - (latest - counted) % counter.PERIOD
             enhanced = not footage.is_plain(number, luma)
             run.first_picture_seconds = run.first_picture_seconds or now - started

@@ -87,6 +87,22 @@ def test_ctrl_c_finishes_the_recording_and_a_closed_pipe_ends_quietly(tmp_path):
         assert player.status() == 0
 
 
+def test_a_closed_terminal_finishes_the_recording(tmp_path):
+    unread, errors = os.pipe()
+    os.close(unread)
+    command = [*BRIGHTENING, "play", "-", "--no-window", "-o", (path := tmp_path / "out.mkv")]
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may be running under `nohup`.
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=errors) as process:
+        signal.signal(signal.SIGHUP, inherited)
+        os.close(errors)
+        process.stdin.write(b"YUV4MPEG2 W64 H48\nFRAME\n" + flat(60).to_ndarray().tobytes())
+        process.stdin.flush()
+        until(path.exists)
+        process.send_signal(signal.SIGHUP)
+        assert process.wait(60) == 128 + signal.SIGHUP
+    assert len(decoded(path)[0]) == 1
+
+
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
@@ -132,7 +148,7 @@ def test_with_no_display_the_demo_writes_a_picture_and_play_says_why_not(tmp_pat
     run = subprocess.run([*REAL, "play", write_clip(tmp_path / "clip.mkv", [flat(60)])], check=False, **options)
     assert (run.returncode, run.stderr) == (
         1,
-        "stream-sr: there is no display to open a window on; pass --no-window.\n",
+        "stream-sr: there is no display to open a window on; pass --no-window, and -o FILE to keep the picture.\n",
     )
 
 

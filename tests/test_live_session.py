@@ -1,3 +1,4 @@
+import io
 import os
 import threading
 import time
@@ -8,16 +9,19 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from live_rig import Brightener, Collector, Scripted, decoded, flat, level_of, until
+from live_rig import Brightener, Collector, Scripted, decoded, flat, level_of, until, write_clip
 
 from stream_sr import Upscaler
 from stream_sr.errors import ModelError, StreamSRError
 from stream_sr.live import enhancer, recorder, y4m
+from stream_sr.live import session as session_module
+from stream_sr.live.broadcast import Broadcast
 from stream_sr.live.deinterlace import Deinterlacer
 from stream_sr.live.enhancer import Enhancer
 from stream_sr.live.generated import GeneratedFeed
 from stream_sr.live.picture import PLAIN, Canvas, Converter, Geometry, Picture, Region, Timing, planes
 from stream_sr.live.recorder import Recorder
+from stream_sr.live.replay import Replay
 from stream_sr.live.session import Session
 from stream_sr.live.sinks import Y4mSink
 from stream_sr.live.snapshot import to_image
@@ -89,6 +93,72 @@ def test_a_stage_that_fails_gives_the_plain_picture_and_is_tried_again(built):
     rig.session.close()
 
 
+def test_a_level_that_fails_its_trial_leaves_the_picture_to_one_that_works(monkeypatch):
+    monkeypatch.setattr(enhancer, "build", lambda options: Brightener(options) if options.preset == "fast" else 1 / 0)
+    monkeypatch.setattr(enhancer, "MOST_DEBT_SECONDS", 1e6)
+    rig = Rig(pinned=False).ready()
+    assert rig.show(flat(50)).level == "fast"
+    rig.session.enhancer.choose("quality")
+    until(lambda: rig.show(flat(51)) and "quality failed" in rig.session.notices()[0])
+    assert rig.ready().show(flat(52)).level == "fast"
+    rig.session.close()
+
+
+def test_sharpening_is_warmed_up_for_a_preset_that_starts_without_it(monkeypatch):
+    class Noting(Brightener):
+        def __call__(self, frame, siting=None):
+            strengths.append(self.sharpen)
+            return super().__call__(frame)
+
+    strengths = []
+    monkeypatch.setattr(enhancer, "build", Noting)
+    rig = Rig(options=Settings(preset="fast")).ready()
+    assert any(strengths)
+    assert level_of(rig.show(flat(50)).large) == 70
+    rig.session.close()
+
+
+def test_a_recording_waits_at_its_first_picture_until_it_can_be_enhanced(monkeypatch, tmp_path):
+    loaded, collector, path = threading.Event(), Collector(), tmp_path / "out.mkv"
+    monkeypatch.setattr(enhancer, "build", lambda options: loaded.wait() and Brightener(options))
+    replay = Replay(write_clip(tmp_path / "clip.mkv", [flat(50), flat(60)]))
+    session = Session(replay, Enhancer(Settings(), pinned=True))
+    session.add(collector)
+    session.add(Recorder(path, scale=2, description=str))
+    session.start()
+    until(lambda: collector.pictures)
+    time.sleep(0.6)
+    loaded.set()
+    until(lambda: not session.attend())
+    session.close()
+    assert [picture.level for picture in collector.pictures] == [PLAIN, "balanced"]
+    assert [frame.time for frame in decoded(path)[0]] == pytest.approx([0, 0.04])
+
+
+def test_a_terminal_that_is_held_up_does_not_hold_up_the_window(built, monkeypatch):
+    released, said = threading.Event(), []
+    monkeypatch.setattr(session_module, "say", lambda line: said.append((line, released.wait(60))))
+    rig = Rig()
+    rig.source.trouble = "lost"
+    assert rig.session.attend()
+    released.set()
+    assert until(lambda: said) == [("lost", True)]
+    rig.session.close()
+
+
+def test_a_loopback_device_gets_the_colour_that_its_readers_assume(monkeypatch):
+    rgb, sent = av.VideoFrame.from_ndarray(np.full((16, 16, 3), (230, 60, 20), np.uint8)), io.BytesIO()
+    monkeypatch.setattr(Enhancer, "_try", lambda *_: None)  # So the picture stays plain.
+    monkeypatch.setattr(Broadcast, "_send", lambda self: self._feed(sent))
+    monkeypatch.setattr("stream_sr.live.broadcast.STALE_SECONDS", 1e6)
+    rig = Rig(Broadcast("/dev/video9", alarm=lambda _: None, description=str))
+    until(rig.show(rgb.reformat(format="yuv420p", dst_colorspace="itu709", dst_color_range="JPEG")).timing.handed.keys)
+    rig.session.close()
+    ((_, frame),) = y4m.read(io.BytesIO(sent.getvalue().partition(b"\n")[2]))
+    assumed = frame.to_ndarray(format="rgb24", src_colorspace="itu601", src_color_range="MPEG")
+    np.testing.assert_allclose(assumed[8, 8], (230, 60, 20), atol=4)
+
+
 def test_a_bad_model_ends_the_session(monkeypatch):
     def refuse(options):
         raise ModelError("damaged")
@@ -142,6 +212,41 @@ def test_it_steps_down_and_back_up_unless_a_preset_was_named(monkeypatch, pinned
         levels_over(1.5 if stepping_down else 35)
         assert set(levels_over(2)) == {"balanced" if pinned else expected}
         assert (governed.notice is not None) == (not pinned and expected != "balanced")
+
+
+@pytest.mark.parametrize(("alone", "expected"), [(0.024, "balanced"), (0.030, "fast")])
+def test_a_trial_is_not_charged_for_the_live_frames_that_run_beside_it(monkeypatch, alone, expected):
+    now, trials, frame = [0.0], [], Converter().planar(flat(50, (8, 8)))
+
+    class Sharing(Brightener):
+        def __call__(self, frame, siting=None):
+            if self.settings.preset == "fast":
+                now[0] += 0.018  # 9 ms of work, at half speed.
+            elif trials and governed.changes:
+                show()
+                now[0] += alone - 0.009
+            else:
+                now[0] += 0.02 if governed.changes else 1
+            return super().__call__(frame)
+
+    def show():
+        at = now[0]
+        return governed(Picture(source=frame, geometry=Geometry(), seconds=at, fresh=at, timing=Timing(arrived=at)))
+
+    def later(name, job):
+        trials.append(job)
+        return SimpleNamespace(is_alive=lambda: bool(trials))
+
+    monkeypatch.setattr(enhancer, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(enhancer, "Worker", later)
+    monkeypatch.setattr(enhancer, "build", Sharing)
+    governed, levels = Enhancer(Settings(), pinned=False), []
+    for _ in range(2):
+        now[0] += 100
+        levels.append(show().level)
+        trials[0]()
+        trials.clear()
+    assert [*levels, show().level] == [PLAIN, "fast", expected]
 
 
 def test_each_way_of_not_being_live_raises_its_alarm(built):

@@ -66,7 +66,9 @@ def test_bad_y4m_gets_a_clear_error(data, complaint):
 @settings(derandomize=True, deadline=None)
 @given(
     junk=st.text("@:/?#&;%= x", max_size=4),
-    form=st.sampled_from(["rtsp://u:{}@host:1/a", "http://host/a?pw={}", "rtsp://host/pw={}", "u:{}@host/a"]),
+    form=st.sampled_from(
+        ["rtsp://u:{}@host:1/a", "http://host/a?pw={}", "rtsp://host/pw={}", "u:{}@host/a", "host:1?pw={}"]
+    ),
 )
 def test_no_part_of_a_password_is_shown(junk, form):
     assert "SECRET" not in addresses.public_name(form.format(f"SECRET{junk}SECRET"))

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from fractions import Fraction
 
@@ -167,11 +168,32 @@ def test_the_keys_of_a_recording(screen, tmp_path):
         time.sleep(1.2)
         screen.shows(70)
         assert not is_banner(screen.window())
+        screen.do("key z period sleep 0.3 key z")  # Letting go shows the frame that came meanwhile.
+        screen.shows(80)
         screen.do("key c Next Next l 2 2 space")
         assert player.status() == 0
     (snapshot,) = tmp_path.glob("stream-sr-*.png")
     assert b"Roe" not in snapshot.read_bytes()
     assert b"clip" not in snapshot.read_bytes()
+
+
+def test_the_window_draws_inside_the_event_loop_and_outlasts_a_lost_gpu(screen):
+    """Windows stays in that loop for as long as a window is dragged, and resets the GPU on locking the screen."""
+    code = """
+from PIL import Image
+from stream_sr.live.window import Window, sdl2
+window, calls = Window("test"), []
+load = lambda: window.load("label", lambda: calls.append("made") or Image.new("RGBA", (8, 8)))
+load(), load()
+sdl2.SDL_PushEvent(sdl2.SDL_Event(sdl2.SDL_RENDER_DEVICE_RESET))
+window.events()
+load()
+assert calls == ["made"] * 2
+window.show(100, 100)
+while "drawn" not in calls:
+    window.events(lambda: calls.append("drawn"))
+"""
+    subprocess.run([sys.executable, "-c", code], env=screen.environment, check=True, timeout=60)
 
 
 def test_a_recording_is_heard(screen, tmp_path):

@@ -15,7 +15,7 @@ MOST_GENERATED_PIXELS = 3840 * 2160  # Its whole loop is held in memory.
 
 def bench(
     source: Annotated[str | None, Argument(help="Anything that `play` takes.", show_default="a generated feed")] = None,
-    seconds: Annotated[float, Option(help="How long to measure, after warming up.")] = 10,
+    seconds: Annotated[float, Option(metavar="N", help="How long to measure, after warming up.")] = 10,
     json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the latency into a .png, .svg or .pdf.")] = None,
     window: Annotated[bool, Option("--window", help="Show the picture, and measure the window too.")] = False,
@@ -82,7 +82,7 @@ def bench(
         meter = probe.Probe(session, seconds, stamps if screen or source is None else None, in_corner=not screen)
         session.add(meter)
         if screen:
-            probe.show_counter(session, meter, stamps)
+            launch.show_counter(session, stamps, meter.done)
         elif window:
             launch.watch(session, until=meter.done)
         else:

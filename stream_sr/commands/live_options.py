@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 Size = Annotated[str | None, Option(metavar="WxH", help="The camera's frame size.")]
-Fps = Annotated[float | None, Option(help="The camera's frames a second.")]
+Fps = Annotated[float | None, Option(metavar="N", help="The camera's frames a second.")]
 Format = Annotated[str | None, Option(metavar="mjpeg|yuyv", help="How the camera sends its frames.")]
 Outputs = Annotated[
     list[str] | None,

@@ -12,7 +12,9 @@ def scheme_of(text: str) -> str | None:
 
 def public_name(text: str) -> str:
     """A URL's scheme, host and port alone: cameras take passwords before the host, in the path and in the query."""
-    if not (scheme := scheme_of(text)):
+    if not (scheme := scheme_of(text)):  # It may still be a URL, mistyped.
+        if re.search(r"\?.*=", text, flags=re.DOTALL):
+            return "..." if "@" in text else f"{text.partition('?')[0]}?..."
         return re.sub(r"^.*:.*@", "...@", text, flags=re.DOTALL)
     rest = text.partition("://")[2]
     if re.search(r"[/?#].*@", rest, flags=re.DOTALL):  # The @ may end a password or lie inside one.

@@ -13,13 +13,14 @@ from PIL import Image
 
 from stream_sr.errors import StreamSRError
 from stream_sr.live import addresses, overlay, y4m
-from stream_sr.live.enhancer import STALE_SECONDS
-from stream_sr.live.picture import Canvas, Converter, Picture
+from stream_sr.live.picture import STALE_SECONDS, Canvas, Converter, Picture
 from stream_sr.live.sinks import Sink
+from stream_sr.media import colour
 from stream_sr.stream import Worker
 
 MUXERS = {"rtsp": "rtsp", "rtsps": "rtsp", "udp": "mpegts"}
 IDLE_SECONDS = 0.05  # How often to look whether the banner is due, and to send it.
+WEBCAM_COLOUR = colour.SMPTE170M, colour.LIMITED  # V4L2's default, which is all that FFmpeg lets a device say.
 
 
 def is_loopback_device(target: str) -> bool:
@@ -72,15 +73,14 @@ class Broadcast(Sink):
                 self.trouble, self.failure = problem, None if self._connected else problem
 
     def _feed(self, pipe: IO[bytes]) -> None:
-        picture = next((picture for picture in self.ring if not picture.region), None)
-        if picture is None or picture.large is None:
+        if not (picture := self.ring.get()) or not (large := picture.large):
             return
-        large, canvas = picture.large, Canvas(picture.large, picture.shape, format="yuv420p")
-        tags = {"description": self._description(), "matrix": large.colorspace}
+        fixed = WEBCAM_COLOUR if self._request["format"] == "v4l2" else None
+        canvas = Canvas(large, picture.shape, format="yuv420p", tags=fixed)
+        tags = {"description": self._description(), "matrix": canvas.matrix}
         tags |= {"primaries": large.color_primaries, "transfer": large.color_trc}
         pipe.write(json.dumps(self._request | tags).encode() + b"\n")
-        pipe.write(bytes(y4m.Header(large.width, large.height, canvas.format, large.color_range, picture.geometry)))
-        y4m.widen(pipe, large.width * large.height)
+        y4m.begin(pipe, canvas, picture.geometry)
         is_new, covered_with, covered = True, None, large
         while True:
             late = time.perf_counter() - picture.timing.arrived > max(STALE_SECONDS, 3 / float(picture.geometry.rate))

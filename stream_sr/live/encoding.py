@@ -6,7 +6,7 @@ import av
 
 from stream_sr.live.picture import Geometry
 from stream_sr.media.options import Encoding
-from stream_sr.media.writer import VideoPlan
+from stream_sr.media.plan import VideoPlan
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import av
 
 from stream_sr.errors import StreamSRError
-from stream_sr.live.picture import Converter, Picture, Region, planes
+from stream_sr.live.picture import STALE_SECONDS, Converter, Picture, Region, Timing, planes
 from stream_sr.settings import Settings
 from stream_sr.stream import Worker
 
 if TYPE_CHECKING:
     from stream_sr.upscaler import Upscaler
 
-STALE_SECONDS = 0.5  # A picture older than this is not live, and is no use to fuse with.
 MOST_DEBT_SECONDS = 0.25  # Step down when work has outrun the frames by this much.
 MOST_DEBT_PER_FRAME = 0.1  # So that one stall, or two, is forgiven.
 HEADROOM = 0.85  # Step up only to a level that takes less than this share of a frame's time.
@@ -70,6 +69,7 @@ class Enhancer:
         self._gaps = deque[float](maxlen=30)
         self._frame_seconds, self._debt = 1 / 30, 0.0
         self._last: Picture | None = None
+        self._lately: tuple[Timing, ...] = ()  # Replaced whole, since a trial reads it.
         self._made_with: object = None
         self._crop, self._plain = Converter(), Converter()
 
@@ -94,7 +94,7 @@ class Enhancer:
     @property
     def notice(self) -> str | None:
         if self.preparing and not self.changes and time.perf_counter() - self._trial_started > SLOW_START_SECONDS:
-            return self.trouble or "still warming up: the first run spends up to a minute compiling its kernels."
+            return self.trouble or "still warming up; on a first run, compiling takes up to a minute."
         return self.trouble
 
     @property
@@ -120,7 +120,7 @@ class Enhancer:
         if region and picture.whole.holds(region) and region != picture.whole:
             frame, picture.region = self._crop.crop(frame, region), region
         self._govern(frame)
-        level, last = self._level, self._last
+        level, last, self._lately = self._level, self._last, (*self._lately[-7:], picture.timing)
         made_with = level, picture.region, self.sharpen, self.mapping
         if last and last.fresh == picture.fresh and made_with == self._made_with:
             # A repeated frame brings nothing new. Fused again, its noise would pass for detail.
@@ -129,6 +129,7 @@ class Enhancer:
             try:
                 self._enhance(level, frame, picture)
             except Exception as error:
+                self._level = None
                 self._fail(level.settings, error)
         if picture.large is None:
             picture.large = self._plain.plain(frame, self.settings.scale)
@@ -152,9 +153,8 @@ class Enhancer:
 
     def _fail(self, settings: Settings, error: Exception) -> None:
         reason = (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")
-        self.trouble = f"{name_of(settings)} failed, so the picture is plain until it works again: {reason}."
+        self.trouble = f"{name_of(settings)} failed, and is off until it works again: {reason}."
         self._upscalers.pop(settings, None)
-        self._level = None
         self._postpone()
 
     def _ladder(self) -> list[Settings]:
@@ -213,8 +213,8 @@ class Enhancer:
             except Exception as error:
                 if isinstance(error, StreamSRError) and not self._upscalers and not self.changes:
                     self.fatal = error
+                    return
                 self._fail(settings, error)
-                return
 
     def _try_level(self, settings: Settings) -> bool:
         first_use = settings not in self._upscalers
@@ -223,11 +223,15 @@ class Enhancer:
         for attempt in range(6):  # The first two may compile: one has no history, and one has.
             started = time.perf_counter()
             upscaler(frame)
-            seconds, warm = time.perf_counter() - started, attempt >= 2 * first_use
+            seconds, warm = self._seconds_alone(started, time.perf_counter()), attempt >= 2 * first_use
             headroom = HEADROOM if self.changes else FIRST_HEADROOM
             fits = seconds < headroom * self._frame_seconds or (attempt >= 1 and not timed)
             if (attempt >= 1 and fits) or (warm and seconds > 4 * self._frame_seconds) or self._closed.is_set():
                 break
+        if first_use and settings.method == "fusion" and not (strength := upscaler.sharpen):
+            upscaler.sharpen = 1.0  # Else the key that turns it on would compile that stage while the picture waits.
+            upscaler(frame)
+            upscaler.sharpen = strength
         upscaler.reset()
         if first_use:
             gc.freeze()  # Else each full collection walks torch's objects, and costs several frames.
@@ -238,6 +242,11 @@ class Enhancer:
         self._found = Level(settings, upscaler, frame.format.name)
         self.changes += 1
         return True
+
+    def _seconds_alone(self, start: float, end: float) -> float:
+        """What a trial's frame would take by itself: while a live one is in hand too, it has half the processor."""
+        shared = sum(max(0.0, min(live.finished or end, end) - max(live.started, start)) for live in self._lately)
+        return end - start - shared / 2
 
 
 def _blank() -> av.VideoFrame:

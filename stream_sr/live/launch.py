@@ -1,12 +1,13 @@
 """From a command's arguments to a running session."""
 
 import os
+import random
 import re
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from stream_sr.errors import ModelError, StreamSRError
@@ -83,11 +84,31 @@ def watch(
         if sound.unheard:
             say("there is no sound device, so the recording plays silently.")
     window.set_full_screen(full_screen)
-    with running(session):
-        try:
-            viewer.run(until)
-        finally:
-            window.close()  # Before the sinks are waited for: its last picture must not linger.
+    with running(session), closing(window):  # Closed before the sinks are waited for: its picture must not linger.
+        viewer.run(until)
+
+
+def show_counter(session: Session, stamps: list[float], until: Callable[[], bool]) -> None:
+    """Run the session while a window shows the counter, for the camera to be pointed at."""
+    from PIL import Image
+
+    from stream_sr.live import counter
+    from stream_sr.live.sdl import sdl2
+    from stream_sr.live.window import Window
+
+    window = Window("stream-sr: point the camera here")
+    window.show(600, 600)
+    with running(session), closing(window):
+        while session.attend() and not until():
+            session.stopping |= any(event.type == sdl2.SDL_QUIT for event in window.events())
+            number, side = len(stamps), min(window.size)
+            window.load(number, lambda: Image.fromarray(counter.marker(len(stamps), 64)).convert("RGBA"))
+            window.clear()
+            window.image(number, (0, 0, side, side))
+            stamps.append(time.perf_counter())
+            window.present()
+            # Long enough that some exposure sees each number alone, and never in step with the camera.
+            time.sleep(random.uniform(0.08, 0.12))
 
 
 def wait(session: Session, until: Callable[[], bool] = lambda: False) -> None:
@@ -99,7 +120,7 @@ def wait(session: Session, until: Callable[[], bool] = lambda: False) -> None:
 
 @contextmanager
 def running(session: Session) -> Iterator[None]:
-    """Start the session and close it. Ctrl-C and SIGTERM only ask it to stop, so a recording is always finished."""
+    """Start the session and close it. A signal only asks it to stop, so a recording is always finished."""
     if (model := session.enhancer.settings.model) and not model.is_file():
         raise ModelError(f"there is no model file {model}.")
     first_asked = 0.0
@@ -111,7 +132,10 @@ def running(session: Session) -> Iterator[None]:
         if time.perf_counter() - first_asked > 1:  # Asked again, and not by a supervisor that signals twice at once.
             os._exit(session.exit_status)
 
-    handlers = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under `nohup`.
+        numbers.append(signal.SIGHUP)
+    handlers = {number: signal.signal(number, stop) for number in numbers}
     sys.setswitchinterval(0.001)  # The default lets a thread that is importing torch hold a frame 5 ms at each call.
     session.start()
     try:
@@ -127,19 +151,22 @@ def prompt_exit(session: Session) -> Iterator[None]:
     """Leave at once if a thread is inside torch: nothing can interrupt it, and Python's exit would crash it."""
     try:
         yield
-    except StreamSRError as error:
+        print(end="", flush=True)
+    except KeyboardInterrupt:
+        session.exit_status = 128 + signal.SIGINT
+    except (StreamSRError, BrokenPipeError) as error:
         if not session.busy:
             raise
-        say(str(error))
+        if isinstance(error, StreamSRError):
+            say(str(error))
         session.exit_status = 1
     if session.busy:
-        sys.stdout.flush()
         os._exit(session.exit_status)
     if session.exit_status:
         raise SystemExit(session.exit_status)
 
 
 def summarise(session: Session) -> None:
-    skipped = [f"{sink.ring.dropped} more on the way to {sink.name}" for sink in session.sinks if sink.ring.dropped]
+    skipped = [f"{sink.name} skipped {sink.ring.dropped}" for sink in session.sinks if sink.ring.dropped]
     counts = [f"{session.captured} frames", f"{session.enhanced} enhanced", f"{session.dropped} dropped", *skipped]
     say(", ".join(counts) + ".")

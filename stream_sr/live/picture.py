@@ -12,6 +12,7 @@ from stream_sr.media import colour
 from stream_sr.media.filters import ACCURATE, Chain, kind_of
 
 PLAIN = "plain"  # What `Picture.level` says of a frame that was not enhanced.
+STALE_SECONDS = 0.5  # A picture older than this is not live, and is no use to fuse with.
 
 
 class Region(NamedTuple):
@@ -127,11 +128,15 @@ class Converter:
 class Canvas:
     """Fits frames to the size, format and colour of the first, for outputs that cannot change midway."""
 
-    def __init__(self, first: av.VideoFrame, shape: Fraction, *, format: str | None = None) -> None:
+    def __init__(
+        self, first: av.VideoFrame, shape: Fraction, *, format: str | None = None, tags: tuple[int, int] | None = None
+    ) -> None:
+        """`format`, and `tags` (matrix and range), take the place of the first frame's."""
         self.width, self.height, self._shape = first.width, first.height, shape
         self.format = format or first.format.name
-        self._colour = f"out_color_matrix={first.colorspace}:out_range={first.color_range}"
-        self._kind = self.width, self.height, self.format, first.colorspace, first.color_range
+        self.matrix, self.range = tags or (first.colorspace, first.color_range)
+        self._colour = f"out_color_matrix={self.matrix}:out_range={self.range}"
+        self._kind = self.width, self.height, self.format, self.matrix, self.range
         self._convert, self._strip = Converter(), Converter()
 
     def fit(self, frame: av.VideoFrame, shape: Fraction) -> av.VideoFrame:

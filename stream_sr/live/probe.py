@@ -1,15 +1,13 @@
 """Measures a session from inside, for `stream-sr bench`."""
 
 import time
-from contextlib import closing
 from typing import Any
 
 import numpy as np
 import psutil
-from PIL import Image
 
 from stream_sr.errors import StreamSRError
-from stream_sr.live import counter, launch
+from stream_sr.live import counter
 from stream_sr.live.picture import PLAIN, Picture, Timing, planes
 from stream_sr.live.session import Session
 from stream_sr.live.sinks import Sink
@@ -18,7 +16,6 @@ from stream_sr.media import colour
 WARM_UP_FRAMES = 10
 COUNTED_FRAMES = 300  # The counter is read after the run, from small copies of this many frames.
 COPY_WIDTH = 320
-SCREEN_TICK_SECONDS = 0.1  # Long enough that some exposure sees each number alone.
 TOTAL, LOOP = "arrival to hand-off", "whole loop, by the counter"
 
 
@@ -108,22 +105,3 @@ def _handed(timing: Timing) -> float:
 
 def spread(values: list[float]) -> dict[str, float]:
     return dict(zip(("p50", "p95", "p99", "worst"), np.percentile(values, (50, 95, 99, 100)).tolist(), strict=True))
-
-
-def show_counter(session: Session, probe: Probe, stamps: list[float]) -> None:
-    """Run the session while a window shows the counter, for the camera to be pointed at."""
-    from stream_sr.live.sdl import sdl2
-    from stream_sr.live.window import Window
-
-    window = Window("stream-sr: point the camera here")
-    window.show(600, 600)
-    with launch.running(session), closing(window):
-        while session.attend() and not probe.done():
-            session.stopping |= any(event.type == sdl2.SDL_QUIT for event in window.events())
-            number, side = len(stamps), min(window.size)
-            window.load(number, lambda: Image.fromarray(counter.marker(len(stamps), 64)).convert("RGBA"))
-            window.clear()
-            window.image(number, (0, 0, side, side))
-            stamps.append(time.perf_counter())
-            window.present()
-            time.sleep(SCREEN_TICK_SECONDS * np.random.uniform(0.8, 1.2))  # Never in step with the camera.

@@ -89,3 +89,4 @@ class Recorder(Sink):
                 file.flush()
                 self._progress = picture.timing.handed[self.name] = time.perf_counter()
             container.mux(encoder.encode(None))
+        self.trouble = self.failure  # It is behind no longer.

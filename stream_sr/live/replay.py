@@ -80,8 +80,9 @@ class Replay(Source):
                 sent_at = now if self._owed or now - due > MOST_LATE_SECONDS else due
                 self._owed = False
                 yield Arrival(frame, geometry, now, self.seconds)
-                if self.sound and self.speed == 1 and not self.paused:
-                    self.sound.follow(self.seconds + time.perf_counter() - sent_at)
+                late = time.perf_counter() - sent_at
+                if self.sound and self.speed == 1 and not self.paused and late < MOST_LATE_SECONDS:
+                    self.sound.follow(self.seconds + late)
                 self._next = next(self._frames, None)
                 self.trouble = reader.damage
             elif self.loop and not self._owed:

@@ -5,8 +5,9 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from io import BufferedIOBase
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import av
 
@@ -50,7 +51,7 @@ def send(request: dict[str, Any], geometry: Geometry, frames: Iterator[av.VideoF
 def main() -> None:
     if not (line := sys.stdin.buffer.readline()):
         return
-    request, received = json.loads(line), y4m.read(sys.stdin.buffer)
+    request, received = json.loads(line), y4m.read(cast(BufferedIOBase, sys.stdin.buffer))
     header, _ = opening = next(received)
 
     def tagged(frame: av.VideoFrame) -> av.VideoFrame:

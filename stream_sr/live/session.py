@@ -9,8 +9,8 @@ import numpy as np
 
 from stream_sr.errors import StreamSRError
 from stream_sr.live.deinterlace import Deinterlacer
-from stream_sr.live.enhancer import STALE_SECONDS, Enhancer
-from stream_sr.live.picture import PLAIN, Converter, Picture, Timing, planes
+from stream_sr.live.enhancer import Enhancer
+from stream_sr.live.picture import PLAIN, STALE_SECONDS, Converter, Picture, Timing, planes
 from stream_sr.live.sinks import Sink
 from stream_sr.live.sources import Arrival, Source
 from stream_sr.media.filters import kind_of
@@ -32,13 +32,24 @@ class Session:
         self._ring = Ring[Picture](1, live=True, on_drop=lambda picture: picture.settled.set())
         self._pipeline: Worker | None = None
         self._said: list[str] = []
+        self._lines = Ring[str](100, live=True)
+        self._speaker: Worker | None = None
 
     def start(self) -> None:
+        self._speaker = Worker("messages", self._speak)
+        self.enhancer.start()  # Before any frame, which would start a second trial.
         self._pipeline = Worker("pipeline", lambda: stream(self._capture(), self.enhancer, self._hand, ring=self._ring))
-        self.enhancer.start()
 
     def add(self, sink: Sink) -> None:
         self.sinks = (*self.sinks, sink)
+
+    def tell(self, line: str) -> None:
+        """`say` without waiting: a terminal that is held up must not freeze the window."""
+        self._lines.put(line)
+
+    def _speak(self) -> None:
+        for line in self._lines:
+            say(line)
 
     def _capture(self) -> Iterator[Picture]:
         convert, deinterlace = Converter(), Deinterlacer()
@@ -67,6 +78,10 @@ class Session:
                 if sink.takes_every_frame:
                     sink.put(picture)
             yield picture
+            if self.captured == 1 and not self.source.live:  # A recording can wait, so that it plays enhanced.
+                while self.enhancer.preparing and not self.source.stopped.wait(0.02):
+                    pass
+                before = arrival._replace(at=time.perf_counter()), frame, picture
 
     def _follows(self, before: Arrival, arrival: Arrival) -> bool:
         """Whether the two are close enough in time to be fused. A pause in a replay does not part them."""
@@ -116,7 +131,7 @@ class Session:
             return False  # What is left to say, `close` raises.
         for notice in notices:
             if notice not in self._said:
-                say(notice)
+                self.tell(notice)
         self._said = notices
         return True
 
@@ -131,6 +146,9 @@ class Session:
             sink.close()
         for sink in self.sinks:
             sink.finish(lambda: self.stopping)
+        self._lines.close()
+        if self._speaker:
+            self._speaker.join(1.0)
         if self._pipeline:
             self._pipeline.finish(0)
         if self.enhancer.fatal:
@@ -140,7 +158,11 @@ class Session:
 
 
 def say(text: str) -> None:
-    print(f"stream-sr: {text}", file=sys.stderr, flush=True)
+    try:
+        if sys.stderr:  # With none, `print` would write into the Y4M.
+            print(f"stream-sr: {text}", file=sys.stderr, flush=True)
+    except OSError:  # Nobody reads it any more. Kept, it would fail again at exit, and change the status.
+        sys.stderr = None
 
 
 def _same(frame: av.VideoFrame, other: av.VideoFrame) -> bool:

@@ -64,15 +64,9 @@ class Y4mSink(Sink):
         try:
             with pipe:
                 for picture in self.ring:
-                    if picture.large is None or picture.region:
-                        continue
+                    assert picture.large
                     if canvas is None:
-                        canvas, large = Canvas(picture.large, picture.shape), picture.large
-                        y4m.widen(pipe, large.width * large.height)  # Under a frame: none may grow old in there.
-                        header = y4m.Header(
-                            large.width, large.height, canvas.format, large.color_range, picture.geometry
-                        )
-                        pipe.write(bytes(header))
+                        y4m.begin(pipe, canvas := Canvas(picture.large, picture.shape), picture.geometry)
                     y4m.write(pipe, canvas.fit(picture.large, picture.shape))
                     picture.timing.handed[self.name] = time.perf_counter()
         except BrokenPipeError:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from stream_sr.live.picture import PLAIN, Picture
 from stream_sr.live.recorder import Recorder
 from stream_sr.live.replay import Replay
 from stream_sr.live.sdl import sdl2
-from stream_sr.live.session import Session, say
+from stream_sr.live.session import Session
 from stream_sr.live.sinks import Sink
 from stream_sr.live.view import View, region_for
 from stream_sr.live.window import Window
@@ -32,6 +33,10 @@ class Binding(NamedTuple):
     repeats: bool = False  # Whether holding the key does it again.
 
 
+def _dated_stem() -> str:
+    return f"stream-sr-{datetime.now():%Y%m%d-%H%M%S-%f}"[:-3]
+
+
 class Viewer(Sink):
     def __init__(self, window: Window, session: Session, *, folder: Path, split: bool = False) -> None:
         super().__init__("window")
@@ -39,7 +44,8 @@ class Viewer(Sink):
         self._display = Display(window, session)
         self._switches = self._display.switches
         self._switches.split = 0.5 if split else None
-        self._picture: Picture | None = None
+        self._picture: Picture | None = None  # On show.
+        self._latest: Picture | None = None
         self._recorder: Recorder | None = None
         self._saving: Worker | None = None
         self._message_until = 0.0
@@ -103,35 +109,41 @@ class Viewer(Sink):
         started = time.perf_counter()
         shown_for: object = None
         wanted: object = None
-        self._tell("H shows the keys")
         while session.attend() and not until():
-            arrived = self.ring.get(POLL_SECONDS)
-            if arrived and not (switches.frozen and self._picture):
-                self._picture = arrived
+            self._take(POLL_SECONDS)
             picture = self._picture
             # A source that is slow to start gets an empty window meanwhile; one that fails at once gets none.
             if shown_for != (state := "picture" if picture else "wait" if time.perf_counter() - started > 1 else None):
                 scale, shown_for = enhancer.settings.scale, state
                 height = scale * picture.source.height if picture else 480
                 self._window.show(height * float(picture.shape if picture else 4 / 3), height)
-            for event in self._window.events():
+                self._tell("H shows the keys; Q quits", 2 * MESSAGE_SECONDS)
+            for event in self._window.events(meanwhile=self._draw):
                 self._handle(event)
-            if time.perf_counter() > self._message_until:
-                switches.message = None
-            # A frozen window is marked already, but must still tell of a source that is lost.
-            self._display.draw(picture, session.alarm(session.newest if switches.frozen else picture))
-            if arrived and arrived is picture:
-                arrived.timing.handed[self.name] = time.perf_counter()
-                self._display.timings.append(arrived.timing)
-            if picture:
+            self._draw()
+            if picture := self._picture:
                 alone = switches.view.zoom > 1 and all(sink is self or sink.ring.closed for sink in session.sinks)
                 enhancer.region = region_for(self._display.visible, picture.whole, enhancer.region) if alone else None
-            before, wanted = (
-                wanted,
-                (enhancer.region, enhancer.sharpen, enhancer.mapping, enhancer.settings, enhancer.changes),
-            )
+            before = wanted
+            wanted = enhancer.region, enhancer.sharpen, enhancer.mapping, enhancer.settings, enhancer.changes
             if wanted != before and isinstance(session.source, Replay):
                 session.source.refresh()
+
+    def _take(self, timeout_seconds: float) -> None:
+        self._latest = self.ring.get(timeout_seconds) or self._latest
+        if not (self._switches.frozen and self._picture):
+            self._picture = self._latest
+
+    def _draw(self) -> None:
+        self._take(0)
+        session, switches, picture = self._session, self._switches, self._picture
+        if time.perf_counter() > self._message_until:
+            switches.message = None
+        # A frozen window is marked already, but must still tell of a source that is lost.
+        self._display.draw(picture, session.alarm(session.newest if switches.frozen else picture))
+        if picture and self.name not in picture.timing.handed:
+            picture.timing.handed[self.name] = time.perf_counter()
+            self._display.timings.append(picture.timing)
 
     def finish(self, hurried: Callable[[], bool]) -> None:
         if self._saving:
@@ -141,7 +153,7 @@ class Viewer(Sink):
         switches, (left, _, width, height) = self._switches, self._display.place
         if event.type == sdl2.SDL_QUIT:
             self._quit()
-        elif event.type == sdl2.SDL_WINDOWEVENT:
+        elif event.type in (sdl2.SDL_WINDOWEVENT, sdl2.SDL_RENDER_TARGETS_RESET, sdl2.SDL_RENDER_DEVICE_RESET):
             self._display.invalidate()
         elif event.type == sdl2.SDL_KEYDOWN:
             key = sdl2.SDL_GetKeyName(event.key.keysym.sym).decode(errors="replace")
@@ -161,8 +173,8 @@ class Viewer(Sink):
                 across, down = -density * event.motion.xrel / width, -density * event.motion.yrel / height
                 switches.view.pan(across * visible.width / whole.width, down * visible.height / whole.height)
 
-    def _tell(self, message: str) -> None:
-        self._switches.message, self._message_until = message, time.perf_counter() + MESSAGE_SECONDS
+    def _tell(self, message: str, seconds: float = MESSAGE_SECONDS) -> None:
+        self._switches.message, self._message_until = message, time.perf_counter() + seconds
 
     def _quit(self) -> None:
         self._session.stopping = True
@@ -190,26 +202,21 @@ class Viewer(Sink):
         enhancer.choose(preset := cycle[cycle.index(enhancer.settings.preset if enhancer.pinned else None) + 1])
         return self._tell(f"preset {preset or 'automatic'}")
 
-    def _new_path(self, suffix: str) -> Path:
-        now = time.time()
-        stem = f"stream-sr-{time.strftime('%Y%m%d-%H%M%S', time.localtime(now))}-{int(now % 1 * 1000):03}"
-        return snapshot.unused_path(self._folder, stem, suffix)
-
     def _snapshot(self) -> None:
         """Save the picture on show, on another thread: the disk may be slow."""
-        picture, description = self._picture, self._session.enhancer.description
+        picture, stem = self._picture, _dated_stem()
         if picture is None or (large := picture.large) is None:
             return
-        if picture.level == PLAIN:
-            description = f"{description.partition(':')[0]}: plain bicubic"
 
         def save() -> None:
             if earlier:  # One at a time, so that no two choose one name.
                 earlier.join()
             try:
-                path = self._new_path(".png")
+                path, description = snapshot.unused_path(self._folder, stem, ".png"), self._session.enhancer.description
+                if picture.level == PLAIN:
+                    description = f"{description.partition(':')[0]}: plain bicubic"
                 snapshot.save_png(snapshot.to_image(large, float(picture.geometry.pixel_aspect)), path, description)
-                say(f"saved {path}")
+                self._session.tell(f"saved {path}")
                 self._tell(f"saved {path.name}")
             except (StreamSRError, OSError) as error:
                 self.failure = f"a snapshot was not saved: {error}"
@@ -223,8 +230,8 @@ class Viewer(Sink):
         if self._recorder and not self._recorder.ring.closed:
             self._recorder.close()
             return self._tell(f"stopped recording {self._recorder.name}")
-        path = self._new_path(".mkv")
+        path = self._folder / f"{_dated_stem()}.mkv"  # No look at the disk, which may be slow. It replaces no file.
         self._recorder = Recorder(path, scale=enhancer.settings.scale, description=lambda: enhancer.description)
         self._session.add(self._recorder)
-        say(f"recording {path}")
+        self._session.tell(f"recording {path}")
         return self._tell(f"recording {path.name}")

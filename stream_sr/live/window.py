@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import av
@@ -54,7 +54,9 @@ class Window:
         # With no screen, SDL falls back on a driver that draws nowhere.
         unseen = sdl2.SDL_GetCurrentVideoDriver() in (b"offscreen", b"dummy") and "SDL_VIDEODRIVER" not in os.environ
         if failed or unseen:
-            raise NoDisplayError("there is no display to open a window on; pass --no-window.")
+            raise NoDisplayError(
+                "there is no display to open a window on; pass --no-window, and -o FILE to keep the picture."
+            )
         flags = sdl2.SDL_WINDOW_HIDDEN | sdl2.SDL_WINDOW_RESIZABLE | sdl2.SDL_WINDOW_ALLOW_HIGHDPI
         centre = sdl2.SDL_WINDOWPOS_CENTERED
         self._window = _checked(sdl2.SDL_CreateWindow(title.encode(errors="replace"), centre, centre, 640, 480, flags))
@@ -108,9 +110,22 @@ class Window:
         sdl2.SDL_GetWindowSize(self._window, width, None)
         return self.size[0] / max(width.value, 1)
 
-    def events(self) -> Iterator[Any]:
+    def events(self, meanwhile: Callable[[], object] = lambda: None) -> list[Any]:
+        """Windows and macOS do not return from this while the window is being dragged, but keep calling `meanwhile`."""
+
+        def on_event(_: object, pushed: Any) -> int:
+            if pushed[0].type == sdl2.SDL_WINDOWEVENT and pushed[0].window.event == sdl2.SDL_WINDOWEVENT_EXPOSED:
+                meanwhile()
+            return 0
+
+        events = []
+        sdl2.SDL_AddEventWatch(watch := sdl2.SDL_EventFilter(on_event), None)
         while sdl2.SDL_PollEvent(event := sdl2.SDL_Event()):
-            yield event
+            events.append(event)
+        sdl2.SDL_DelEventWatch(watch, None)
+        if any(event.type == sdl2.SDL_RENDER_DEVICE_RESET for event in events):  # Every texture is void.
+            self._destroy(set(self._textures))
+        return events
 
     def clear(self) -> None:
         sdl2.SDL_SetRenderDrawColor(self._renderer, 0, 0, 0, 255)
@@ -157,8 +172,7 @@ class Window:
 
     def present(self) -> None:
         sdl2.SDL_RenderPresent(self._renderer)
-        for key in self._textures.keys() - self._drawn:
-            sdl2.SDL_DestroyTexture(self._textures.pop(key)[0])
+        self._destroy(self._textures.keys() - self._drawn)
         self._drawn.clear()
 
     def close(self) -> None:
@@ -169,6 +183,10 @@ class Window:
         texture = _checked(sdl2.SDL_CreateTexture(self._renderer, format, sdl2.SDL_TEXTUREACCESS_STREAMING, *size))
         self._textures[key] = texture, size
         return texture
+
+    def _destroy(self, keys: set[Hashable]) -> None:
+        for key in keys:
+            sdl2.SDL_DestroyTexture(self._textures.pop(key)[0])
 
     def _copy(self, key: Hashable, part: Box | None, place: Box) -> None:
         self._drawn.add(key)

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
+from io import BufferedIOBase
 from typing import IO, NamedTuple
 
 import av
 import numpy as np
 
 from stream_sr.errors import StreamSRError
-from stream_sr.live.picture import Geometry, planes
+from stream_sr.live.picture import Canvas, Geometry, planes
 from stream_sr.media import colour
 from stream_sr.settings import MAX_INPUT_PIXELS
 
@@ -62,7 +63,7 @@ def _ratio(text: str) -> Fraction | None:
     return Fraction(above, below) if 0 < above < 2**31 and 0 < below < 2**31 else None
 
 
-def read(pipe: IO[bytes]) -> Iterator[tuple[Header, av.VideoFrame]]:
+def read(pipe: BufferedIOBase) -> Iterator[tuple[Header, av.VideoFrame]]:
     """Each frame, the moment that its last byte is in. A frame that is cut short by the end is left out."""
     header = None
     while line := pipe.readline(LONGEST_LINE):
@@ -72,9 +73,10 @@ def read(pipe: IO[bytes]) -> Iterator[tuple[Header, av.VideoFrame]]:
             frame = av.VideoFrame(header.width, header.height, header.format)
             frame.color_range = header.range
             for plane in planes(frame):
-                if len(samples := pipe.read(plane.nbytes)) < plane.nbytes:
+                samples = np.ascontiguousarray(plane)  # The plane itself, unless its lines are padded.
+                if pipe.readinto(samples.data) < plane.nbytes:
                     return
-                plane[:] = np.frombuffer(samples, plane.dtype).reshape(plane.shape)
+                plane[:] = samples
             yield header, frame
         elif not header:
             break
@@ -82,6 +84,11 @@ def read(pipe: IO[bytes]) -> Iterator[tuple[Header, av.VideoFrame]]:
             raise StreamSRError("the Y4M on standard input is damaged: a frame is not where its header says.")
     if not header:
         raise StreamSRError("standard input is not a Y4M stream; make one with `ffmpeg -i FILE -f yuv4mpegpipe -`.")
+
+
+def begin(pipe: IO[bytes], canvas: Canvas, geometry: Geometry) -> None:
+    widen(pipe, canvas.width * canvas.height)  # Under a frame: none may grow old in there.
+    pipe.write(bytes(Header(canvas.width, canvas.height, canvas.format, canvas.range, geometry)))
 
 
 def write(pipe: IO[bytes], frame: av.VideoFrame) -> None:
