@@ -25,6 +25,8 @@ NOISES = (0, 5, 10, 20)  # In 8-bit levels, as are the pictures here.
 HIDDEN = 25
 FRAMES, SCALE = 25, 3  # Of the training patterns. The paper finds that the kernel hardly depends on either.
 FILTER_FRAMES = (1, 2, 4, 8, 16, 25)  # The filter does: fewer frames leave more noise and more jagged edges.
+FILTER_CONTRASTS = (2, 4, 7, 11, 17, 28)  # The best filter smooths a plain picture and sharpens a busy one.
+CONTRAST_SPREAD = 0.25  # A picture counts towards the filters within about this logarithm of its own contrast.
 FILTER_SCALES = range(2, 9)
 DISTANCES = np.sqrt(np.arange(TABLE_SIZE) / TABLE_STEPS)  # Of a kernel table's entries, in input pixels.
 INPUTS = 4 * DISTANCES - 1  # Centred, for tanh.
@@ -107,33 +109,47 @@ def film(picture: Array, shifts_lr_px: Array, scale: int, noise: float, rng: np.
     return np.rint(clean + rng.normal(0, noise, clean.shape)).clip(0, 255).astype(np.float32)
 
 
-def fit_filters(pictures: Sequence[Array], tables: Sequence[Array], scale: int, rng: np.random.Generator) -> Array:
-    """(NOISES, FILTER_FRAMES, reach + 1, reach + 1): the least-squares filters from interpolation to truth.
+def contrast(fused: Array, scale: int) -> float:
+    """The RMS difference between sites an input pixel apart, once interpolation has taken out most of the noise."""
+    coarse = np.ascontiguousarray(fused[::scale, ::scale])
+    return float(np.sqrt(sum(np.square(np.diff(coarse, axis=axis)).sum() for axis in (0, 1)) / (2 * coarse.size)))
 
-    Each has the symmetry of a square, sums to 1, and reaches two input pixels.
+
+def fit_filters(pictures: Sequence[Array], tables: Sequence[Array], scale: int, rng: np.random.Generator) -> Array:
+    """(NOISES, FILTER_FRAMES, FILTER_CONTRASTS, reach + 1, reach + 1): least-squares filters, interpolation to truth.
+
+    Each has the symmetry of a square and sums to 1. It reaches an input pixel and a half: four gain under 0.1 dB.
     """
-    reach, side = 2 * scale, 20 * scale
+    reach, side = -(-3 * scale // 2), scale * max(20, 128 // scale)
     away = np.abs(np.mgrid[-reach : reach + 1, -reach : reach + 1])
     rings, ring = np.unique(away.max(0) * (reach + 1) + away.min(0), return_inverse=True)
     members = np.eye(len(rings), dtype=np.float32)[ring.ravel(), 1:]
     members[len(members) // 2] = -members.sum(0)  # The centre tap balances the others.
-    gram = np.zeros((len(NOISES), len(FILTER_FRAMES), len(rings), len(rings)))
-    for picture in pictures:
+    inner = (slice(2 * scale, -2 * scale, 3 if scale % 3 else 4),) * 2  # A stride that visits every phase.
+    contrasts = np.empty((len(NOISES), len(FILTER_FRAMES), len(pictures)))
+    grams = np.empty((*contrasts.shape, len(rings), len(rings)))
+    for index, picture in enumerate(pictures):
         y, x = (rng.integers(n - side + 1) for n in picture.shape)
         truth = picture[y : y + side, x : x + side]
         shifts = rng.uniform(-0.5, 0.5, (FRAMES, 2)).astype(np.float32)
         shifts[0] = 0
-        inner = np.s_[reach:-reach:3, reach:-reach:3] if scale % 3 else np.s_[reach:-reach:2, reach:-reach:2]
+        clean = film(truth, shifts, scale, 0, rng)
         for level, (noise, table) in enumerate(zip(NOISES, tables, strict=True)):
-            frames = film(truth, shifts, scale, noise, rng)
+            frames = (clean + noise * rng.standard_normal(clean.shape, np.float32)).clip(0, 255)
             for length, count in enumerate(FILTER_FRAMES):
                 fused = gather_shifted(frames[:count], shifts[:count], table, scale)
                 windows = sliding_window_view(np.pad(fused, reach), ring.shape)[inner].reshape(-1, ring.size)
                 rows = np.column_stack([windows @ members, (truth - fused)[inner].ravel()]).astype(np.float64)
-                gram[level, length] += rows.T @ rows
+                # Errors count relative to the picture's own, as in dB, or the busiest pictures would decide alone.
+                grams[level, length, index] = rows.T @ rows / (np.mean(rows[:, -1] ** 2) + 0.1)
+                contrasts[level, length, index] = contrast(fused, scale) + 0.1
+    # A contrast that hardly occurs at some noise level gets the filter of the nearest that does.
+    centres = np.clip(FILTER_CONTRASTS, *np.quantile(contrasts, (0.05, 0.95), axis=2, keepdims=True))
+    shares = np.exp(-0.5 * (np.log(contrasts[..., None, :] / centres[..., None]) / CONTRAST_SPREAD) ** 2)
+    gram = np.einsum("nfcp,nfpij->nfcij", shares, grams)
     taps = np.linalg.solve(gram[..., :-1, :-1], gram[..., :-1, -1:])[..., 0] @ members.T
     taps[..., ring.size // 2] += 1
-    return np.ascontiguousarray(taps.reshape(*taps.shape[:2], *ring.shape)[..., reach:, reach:], np.float32)
+    return np.ascontiguousarray(taps.reshape(*taps.shape[:-1], *ring.shape)[..., reach:, reach:], np.float32)
 
 
 def read_stills(folder: Path) -> list[NDArray[np.float32]]:
@@ -147,9 +163,9 @@ def train(stills: Path, output: Path, credit: str, seed: int = 0) -> None:
     rng, pictures = np.random.default_rng(seed), read_stills(stills)
     perceptrons = np.stack([train_kernel(make_patterns(pictures, 30_000, noise, rng), rng) for noise in NOISES])
     tables = list(map(kernel_table, perceptrons))
-    filters = {f"filters_x{scale}": fit_filters(pictures, tables, scale, rng) for scale in FILTER_SCALES}
+    filters = {f"filters_x{n}": fit_filters(pictures, tables, n, np.random.default_rng(seed)) for n in FILTER_SCALES}
     recipe = f"conjugate gradient, best of 4 starts, 30000 patterns from {len(pictures)} stills, seed {seed}"
-    metadata = {"format": "stream-sr mlp-pnn 1", "recipe": recipe, "credit": credit}
+    metadata = {"format": "stream-sr mlp-pnn 2", "recipe": recipe, "credit": credit}
     save_file({"perceptrons": perceptrons, **filters}, output, metadata)
 
 

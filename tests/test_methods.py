@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 from stream_sr import StreamSRError, Upscaler
 from stream_sr.methods import dictionary, flow_map, mlp_pnn, tikhonov, tv
 from stream_sr.methods import map as hardie
-from stream_sr.methods.burst import MULTI_FRAME_METHODS, register_burst
+from stream_sr.methods.burst import MULTI_FRAME_METHODS, make_burst, register_burst
 from stream_sr.methods.lle import embedding_weights
 from stream_sr.methods.planes import blur, enlarge, shrink
 from stream_sr.metrics import edge_width, psnr
@@ -162,11 +162,20 @@ def test_training_beats_the_nearest_pixel_and_the_kernel_widens_with_noise():
 
 
 def test_a_fitted_filter_keeps_grey_levels_and_sharpens_less_under_noise():
-    pictures = [255 * scene(64, seed) for seed in range(6)]
+    pictures = [255 * scene(128, seed) for seed in range(6)]
     quadrants = network.fit_filters(pictures, network.shipped()["tables"], 2, np.random.default_rng(0))
-    filters = np.pad(quadrants, ((0, 0), (0, 0), (4, 0), (4, 0)), "reflect")
-    np.testing.assert_allclose(filters.sum((2, 3)), 1, atol=1e-4)
-    assert (filters[0, -1] ** 2).sum() > (filters[-1, -1] ** 2).sum()
+    filters = np.pad(quadrants, ((0, 0), (0, 0), (0, 0), (3, 0), (3, 0)), "reflect")
+    np.testing.assert_allclose(filters.sum((3, 4)), 1, atol=1e-4)
+    assert (filters[0, -1, -1] ** 2).sum() > (filters[-1, -1, -1] ** 2).sum()
+
+
+@pytest.mark.parametrize("noise", [5, 10, 20])
+def test_mlp_pnn_smooths_a_faint_scene_as_well_as_map_does(noise):
+    truth = 0.4 + scene(144) / 6
+    frames, shifts = shaken(truth, 3, 25, noise=noise)
+    burst = make_burst(frames, np.tile(shifts.astype("f")[..., None, None], (12, 12)), "translation")
+    ours, theirs = (gain_db(method.fuse(burst, 3), frames[0], truth) for method in (mlp_pnn, tikhonov))
+    assert ours > theirs - 0.5
 
 
 def test_embedding_weights_rebuild_a_point_between_its_neighbours():
@@ -195,6 +204,18 @@ def test_training_a_dictionary_is_seeded_and_needs_detail(learned, tmp_path):
     np.testing.assert_array_equal(load_file(tmp_path / "again")["details"], load_file(learned)["details"])
     with pytest.raises(StreamSRError, match="0 patches"):
         dictionary.train([np.zeros((64, 64), "f"), np.ones((3, 3), "f")], 2, tmp_path / "flat", 0)
+
+
+def test_a_dictionary_of_format_1_opens_and_means_the_same(tmp_path):
+    def jumble(*shape):
+        return np.sin(np.arange(np.prod(shape)) ** 2.0).reshape(shape).astype("f")
+
+    atoms = jumble(6, 10) / np.linalg.norm(jumble(6, 10), axis=1, keepdims=True)
+    tensors = {"basis": jumble(10, 7, 7), "atoms": atoms, "details": jumble(6, 14, 14) / 10}
+    save_file(tensors, tmp_path / "old", {"format": "stream-sr dictionary 1", "recipe": "made up"})
+    large = Upscaler(method="freeman", model=tmp_path / "old")(0.5 + jumble(12, 12) / 4)
+    from_version_0_1_0 = [89.91, 118.6, 147.25, 177.97, 191.48, 171.67]  # Bicubic differs by 0.8 to 9.5 levels.
+    np.testing.assert_allclose(255 * large[10, 8:14], from_version_0_1_0, atol=0.05)
 
 
 def test_bad_dictionaries_are_refused(learned, tmp_path):

@@ -7,10 +7,8 @@ from stream_sr.kernels.cpu.gather import filter_symmetric, gather, gather_shifte
 from stream_sr.kernels.spec import LEVEL
 from stream_sr.methods.burst import Burst, Windowed
 from stream_sr.methods.planes import Plane
-from stream_sr.models.mlp_pnn import FILTER_FRAMES, NOISES, shipped
+from stream_sr.models.mlp_pnn import FILTER_CONTRASTS, FILTER_FRAMES, NOISES, contrast, shipped
 from stream_sr.settings import Settings
-
-TRAINING_SLOPE = 16 * LEVEL  # The `typical_slope` of the pictures that the filters are fitted to.
 
 
 def _between(choices: Plane, positions: tuple[int, ...], at: float) -> Plane:
@@ -22,13 +20,12 @@ def _between(choices: Plane, positions: tuple[int, ...], at: float) -> Plane:
 def fuse(burst: Burst, scale: int) -> Plane:
     noise = burst.disagreement / LEVEL
     table = _between(shipped()["tables"], NOISES, noise)
-    # The best linear filter depends on the noise as a share of the contrast.
-    filters = _between(shipped()[f"filters_x{scale}"], NOISES, noise * TRAINING_SLOPE / burst.slope)
     if burst.kind == "translation":
         fused = gather_shifted(burst.frames, burst.motion[:, :, 0, 0].copy(), table, scale)
     else:
         fused = gather(burst.frames, burst.motion, table, scale, False)
-    return filter_symmetric(fused, _between(filters, FILTER_FRAMES, len(burst.frames)))
+    filters = _between(_between(shipped()[f"filters_x{scale}"], NOISES, noise), FILTER_FRAMES, len(burst.frames))
+    return filter_symmetric(fused, _between(filters, FILTER_CONTRASTS, contrast(fused, scale) / LEVEL))
 
 
 def create(settings: Settings, device: torch.device) -> Windowed:
