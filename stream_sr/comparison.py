@@ -13,11 +13,10 @@ import numpy as np
 import torch
 
 from stream_sr import methods, metrics
-from stream_sr.excerpt import luma_of, recolour
 from stream_sr.methods.burst import MULTI_FRAME_METHODS, Windowed
 from stream_sr.methods.planes import Plane, enlarge, shrink, spatial_noise
+from stream_sr.picture import encode_png, luma_of, recolour
 from stream_sr.settings import Settings
-from stream_sr.still import encode_png
 from stream_sr.upscaler import Upscaler
 
 SCORED_FRAMES = 3  # The last ones. Those before them only fill the window of a multi-frame method.

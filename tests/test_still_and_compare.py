@@ -15,10 +15,10 @@ from typer.testing import CliRunner
 from stream_sr import StreamSRError, Upscaler
 from stream_sr.cli import app
 from stream_sr.comparison import run
-from stream_sr.excerpt import colours
+from stream_sr.methods.planes import blur, shrink
 from stream_sr.metrics import psnr
+from stream_sr.picture import colours, square_pixels
 from stream_sr.settings import METHODS, Settings
-from stream_sr.still import square_pixels
 from tests.shaken import scene, shaken
 
 TRUTH = scene(144)
@@ -63,8 +63,42 @@ def test_the_default_still_is_far_better_than_bicubic_and_is_tagged(clip):
     assert psnr(best, 255 * TRUTH, border=8) > psnr(plain, 255 * TRUTH, border=8) + 4
     assert "Used 13 of 13 frames." in said
     with Image.open(clip.with_name("still.png")) as picture:
-        assert re.fullmatch(r"enhanced by stream-sr .*method=flow-map scale=3 .*frames=13", picture.info.pop("Comment"))
+        assert re.fullmatch(
+            r"enhanced by stream-sr .*=flow-map\+fusion scale=3 .*frames=13", picture.info.pop("Comment")
+        )
         assert not picture.info
+
+
+def gains_db(source, truth, *methods):
+    """Over bicubic, for frame 6 at x2. None is the default."""
+    options = (("--method", method) if method else () for method in ("bicubic", *methods))
+    plain, *others = (psnr(still(source, "--frame", 6, "--bits", 16, *o)[0] / 257, truth, border=8) for o in options)
+    return np.subtract(others, plain)
+
+
+def test_a_still_of_soft_grainy_tissue_is_no_worse_than_bicubic(tmp_path):
+    views = 255 * shaken(blur(TRUTH, 2.5), 1, 13, reach=2)[0]
+    views += [blur(grain, 0.6) for grain in np.random.default_rng(0).normal(0, 4, views.shape).astype("f")]
+    source = record(tmp_path / "grain.mkv", [np.rint(shrink(view, 2)).astype(np.uint8) for view in views])
+    # There is no detail to find, so a tie is fair. Taking the grain for noise costs over 2 dB.
+    assert gains_db(source, views[6], None, "flow-map").min() > -0.1
+
+
+def test_the_default_still_beats_both_its_parts_round_a_moving_tool(tmp_path):
+    views, tool = 255 * shaken(TRUTH, 1, 13, reach=2)[0], 255 * scene(40, seed=1)
+    for index, view in enumerate(views):
+        view[50:90, 9 + 7 * index : 49 + 7 * index] = np.rot90(tool, index)
+    noise = np.random.default_rng(0).normal(0, 4, (13, 72, 72))
+    frames = np.rint([shrink(view, 2) for view in views] + noise).astype(np.uint8)
+    best, *parts = gains_db(record(tmp_path / "tool.mkv", frames), views[6], None, "flow-map", "fusion")
+    assert best > max(parts) > 0
+
+
+@pytest.mark.parametrize(("frame", "frames", "scale"), [(0, 3, 5), (12, 3, 8), (6, 1, 2)])
+def test_the_default_still_needs_no_frame_on_either_side(clip, frame, frames, scale):
+    options = "--frame", frame, "--frames", frames, "--scale", scale, "--crop", "21x17+9+5"
+    assert still(clip, *options[:-1], "1x1+0+0")[0].shape == (scale, scale)
+    assert psnr(still(clip, *options)[0], still(clip, *options, "--method", "bicubic")[0]) > 25
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -136,11 +170,14 @@ def test_colour_bars_decode_by_their_tags(matrix, levels, yuv, rgb):
         (("still", "a.png", "--scale", 9), "scale is 9"),
         (("still", "a.png", "--bits", 0), "bits is 0"),
         (("still", "a.png", "--sharpen", 0.5), "belong to"),
+        (("still", "a.png", "--method", "map", "--preset", "fast"), "belong to"),
+        (("still", "a.png", "--method", "fusion", "--scale", 5), "scale is 5"),
         (("still", "a.png", "--crop", "90x9+0+0"), "outside"),
         (("still", "a.jpg"), "PNG"),
         (("still", "taken.png"), "exists"),
         (("compare", "taken.html"), "exists"),
         (("compare", "a.html", "--method", "bicubic,best"), "method is 'best'"),
+        (("compare", "a.html", "--method", "tv", "--dictionary", "unused"), "add the method"),
         (("compare", "a.html", "--crop", "9x9+0+0"), "at least 24"),
     ],
 )

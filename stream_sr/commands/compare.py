@@ -43,21 +43,26 @@ def compare(
     models = {"fusion": model, "freeman": dictionary, "lle": dictionary, "gpp-freeman": dictionary}
     names = dict.fromkeys(",".join(method or METHODS).split(","))
     chosen = [replace(shared, method=name, model=models.get(name)) for name in names]
+    if any(path and path not in (settings.model for settings in chosen) for path in (model, dictionary)):
+        raise SettingsError("--model is for fusion and --dictionary for freeman, lle and gpp-freeman; add the method.")
     if output.suffix.lower() not in (".html", ".htm"):
         raise SettingsError(f"the report is a web page; name it {output.stem}.html.")
-    seconds = None if at is None else parse_seconds(at)
+    seconds, reading = None if at is None else parse_seconds(at), Reading(crop=parse_crop(crop) if crop else None)
     require_writable(output, inputs=[input, *filter(None, (model, dictionary))], overwrite=overwrite)
+
+    from stream_sr.excerpt import read_excerpt
+    from stream_sr.media.reader import Reader
+
+    reader = Reader(input, reading)
+    excerpt = read_excerpt(reader, frames, number=frame, seconds=seconds)
+    for note in filter(None, (*reader.notes, reader.damage)):
+        echo(note, err=True)
 
     from rich.progress import track
 
     from stream_sr.comparison import SMALLEST_PX, Comparison
-    from stream_sr.excerpt import colours, luma_of, read_excerpt
-    from stream_sr.media.reader import Reader
+    from stream_sr.picture import colours, luma_of
 
-    reader = Reader(input, Reading(crop=parse_crop(crop) if crop else None))
-    excerpt = read_excerpt(reader, frames, number=frame, seconds=seconds)
-    for note in filter(None, (*reader.notes, reader.damage)):
-        echo(note, err=True)
     size = excerpt.chosen.width, excerpt.chosen.height
     width, height = (side // scale * scale for side in (size if crop else map(min, size, USUAL_SIZE)))
     if min(width, height) < SMALLEST_PX or width * height * scale**2 > MAX_OUTPUT_PIXELS:

@@ -1,12 +1,15 @@
-"""The ways to enlarge luma. Each module but `interpolation` is named after its method, and has a `create`."""
+"""The ways to enlarge luma. Each method has a module with a `create`; the other modules are what they share."""
 
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Protocol
 
 from stream_sr.settings import Settings
 
 if TYPE_CHECKING:
     import torch
+
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
 
 
 class Method(Protocol):
@@ -20,8 +23,10 @@ class Method(Protocol):
         """Forget earlier frames."""
 
 
+def module_of(method: str) -> ModuleType:
+    return import_module(f"{__name__}.{'interpolation' if method in INTERPOLATIONS else method.replace('-', '_')}")
+
+
 def create(settings: Settings, device: "torch.device") -> Method:
-    plain = settings.method in ("nearest", "bilinear", "bicubic")
-    module = import_module(f"{__name__}.{'interpolation' if plain else settings.method.replace('-', '_')}")
-    method: Method = module.create(settings, device)
+    method: Method = module_of(settings.method).create(settings, device)
     return method

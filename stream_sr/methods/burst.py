@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
@@ -28,9 +29,10 @@ class Burst:
     noise: float  # The sensor's, as a deviation in 0..1.
     disagreement: float  # The same with glints, tools and misregistration: the noise of a method that trusts all alike.
     slope: float  # The reference's `typical_slope`.
+    runs: tuple[int, ...]  # How many of the frames after the first come from each side of it, in their order.
 
 
-def make_burst(frames: Plane, cells: Plane, kind: str) -> Burst:
+def make_burst(frames: Plane, cells: Plane, kind: str, runs: tuple[int, ...] | None = None) -> Burst:
     """A burst whose motion is known."""
     motion = np.stack([per_pixel(field, frames.shape[1:]) for field in cells])
     noise = disagreement = spatial_noise(frames[0])
@@ -38,17 +40,17 @@ def make_burst(frames: Plane, cells: Plane, kind: str) -> Burst:
         # For normal noise the smaller nine tenths average 0.93 deviations. A median would jump by whole levels.
         noise = min(noise, float(gaps[: int(0.9 * gaps.size) + 1].mean() / 0.93))
         disagreement = float(np.sqrt(np.mean(gaps**2) / 2))
-    return Burst(frames, cells, motion, kind, noise, disagreement, typical_slope(frames[0], noise))
+    slope = typical_slope(frames[0], noise)
+    return Burst(frames, cells, motion, kind, noise, disagreement, slope, runs or (len(frames) - 1,))
 
 
 def register_burst(reference: Plane, sides: Sequence[Sequence[Plane]], kind: str) -> Burst:
     """Register runs of frames, each in order of distance from `reference`, and leave out those that do not fit."""
     still = np.zeros((2, *(-(-side // CELL) for side in reference.shape)), np.float32)
     anchor = Anchor(reference, kind)
-    frames, cells = zip(
-        (reference, still), *(pair for side in sides for pair in anchor.track(side, still)), strict=True
-    )
-    return make_burst(np.stack(frames), np.stack(cells), kind)
+    runs = [list(anchor.track(side, still)) for side in sides]
+    frames, cells = zip((reference, still), *chain(*runs), strict=True)
+    return make_burst(np.stack(frames), np.stack(cells), kind, tuple(map(len, runs)))
 
 
 def _coincident_gaps(frames: Plane, motion: Plane) -> Plane:

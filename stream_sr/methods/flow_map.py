@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from stream_sr.kernels.cpu.scattered import MARGIN_LR_PX
+from stream_sr.kernels.spec import LEVEL
 from stream_sr.methods import tv
 from stream_sr.methods.burst import Burst, Windowed
 from stream_sr.methods.planes import Plane, back_project, blur, enlarge, shrink
@@ -22,6 +22,7 @@ SUPPORT_FRAMES = 3  # Where more others than this are visible, its samples are d
 # Half of the finest detail is kept where it explains CAUTION / frames times the error that it leaves: fitting mere
 # errors explains a share of them that falls with the number of frames.
 CAUTION = 30
+GRAIN = 1.5 * LEVEL  # Fainter noise cannot be told from the grain of tissue, so it is not treated as noise.
 
 
 def _update_weights(estimate: Reconstruction, slack: Plane) -> None:
@@ -60,15 +61,10 @@ def _supported(estimate: Reconstruction, held: Plane, noise: float) -> Plane:
 
     In soft or compressed video there is little to find, and the solver turns the frames' differences into texture.
     """
-    scale, others = estimate.scale, range(1, len(estimate.frames))
+    scale = estimate.scale
     plain = tv.upscale(held, scale)
-
-    def misfit(picture: Plane) -> Plane:
-        sensed = estimate.sense(np.pad(picture, MARGIN_LR_PX * scale, "edge"))
-        return blur(sum((estimate.weights[k] * estimate.samples(sensed, k)[0] ** 2 for k in others), 0 * held), 3)
-
-    left = misfit(estimate.picture)
-    explained = (misfit(plain) - left).clip(1e-14)
+    left = blur(estimate.misfit(estimate.picture), 3)
+    explained = (blur(estimate.misfit(plain), 3) - left).clip(1e-14)
     unexplained = (left - noise**2 * blur(estimate.weights[1:].sum(0), 3)).clip(0)
     belief = enlarge(
         explained**2 / (explained**2 + (CAUTION / len(estimate.frames) * unexplained) ** 2), scale, "bilinear"
@@ -76,7 +72,8 @@ def _supported(estimate: Reconstruction, held: Plane, noise: float) -> Plane:
     return back_project(back_project(plain + belief * (estimate.picture - plain), held, scale), held, scale)
 
 
-def fuse(burst: Burst, scale: int) -> Plane:
+def reconstruct(burst: Burst, scale: int) -> Reconstruction:
+    """The published method, without the two guards above."""
     estimate = Reconstruction(burst, scale)
     _, slopes, _ = estimate.samples(estimate.sense(estimate.scene), 0)
     texture = blur((slopes**2).sum(0), 1.5)
@@ -85,7 +82,13 @@ def fuse(burst: Burst, scale: int) -> Plane:
             estimate.reregister()
         _update_weights(estimate, slack_px**2 * texture)
         estimate.solve(total_variation(estimate.scene, STRENGTH * estimate.noise**2, estimate.slope), STEPS)
-    return _supported(estimate, _held_to_reference(estimate, burst.noise), burst.noise)
+    return estimate
+
+
+def fuse(burst: Burst, scale: int) -> Plane:
+    estimate = reconstruct(burst, scale)
+    noise = burst.noise**5 / (burst.noise**4 + GRAIN**4)
+    return _supported(estimate, _held_to_reference(estimate, noise), noise)
 
 
 def create(settings: Settings, device: torch.device) -> Windowed:

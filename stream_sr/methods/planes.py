@@ -56,7 +56,10 @@ def shrink(picture: Plane, scale: int) -> Plane:
 
 
 def back_project(picture: Plane, luma: Plane, scale: int) -> Plane:
-    """Move `picture`, in place, so that it shrinks to `luma` again."""
+    """Move `picture`, in place, so that it shrinks to `luma` again.
+
+    The sharpening stage's own only limits a change, and spreads its correction bilinearly, which is less exact.
+    """
     picture += enlarge(luma - shrink(picture, scale), scale)
     return picture
 

@@ -121,6 +121,13 @@ class Reconstruction:
         found = residuals(sensed, self.frames[index], self.motion[index], self.scale)
         return found[0], found[1:3], found[3]
 
+    def misfit(self, picture: Plane) -> Plane:
+        """(H, W): the weighted squared errors against `picture`, summed over every frame but the reference."""
+        sensed, total = self.sense(np.pad(picture, MARGIN_LR_PX * self.scale, "edge")), np.zeros_like(self.frames[0])
+        for index in range(1, len(self.frames)):
+            total += self.weights[index] * self.samples(sensed, index)[0] ** 2
+        return total
+
     def reregister(self) -> None:
         """Register every frame to the estimate, which unlike the reference is free of aliasing."""
         sensed = self.sense(self.scene)
