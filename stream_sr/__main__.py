@@ -1,3 +1,16 @@
-from stream_sr.cli import main
+"""Where the `stream-sr` command starts."""
 
-main()
+import sys
+
+
+def main() -> None:
+    try:
+        from stream_sr import cli  # Here, so that Ctrl-C while it loads is quiet too.
+
+        cli.main()
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()
