@@ -114,6 +114,25 @@ def test_sound_that_the_output_cannot_hold_is_converted(output):
     assert beeps(output) == approx([0.2], abs=SYNC_SECONDS)
 
 
+@pytest.mark.parametrize("output", ["out.mp4", "out.webm"])
+@pytest.mark.parametrize("channels", [3, 4, 5])
+def test_converted_sound_keeps_every_microphone(channels, output):
+    pitches = 1000 + 500 * np.arange(channels)
+
+    def microphones(output):
+        stream = output.add_stream("pcm_s16le", 48000, layout=f"{channels}c")  # Matroska stores only their number.
+        waves = 4000 * np.sin(2 * np.pi * np.outer(np.arange(9600) / 48000, pitches))
+        frame = av.AudioFrame.from_ndarray(waves.astype(np.int16).reshape(1, -1), layout=f"{channels}c")
+        frame.rate, frame.pts = 48000, 0
+        return stream.encode(frame)
+
+    result(write("in.mkv", 5, prepare=microphones), output)
+    with av.open(output) as file:
+        sound = np.hstack([frame.to_ndarray() for frame in file.decode(audio=0)])[:, 2400:7200]
+    loudness = abs(np.fft.rfft(sound))[:, pitches // 10].max(0) / 2400 * 32768
+    assert loudness == approx([4000] * channels, rel=0.3)
+
+
 def test_a_file_that_starts_between_keyframes_is_not_damaged(tmp_path):
     whole = write(tmp_path / "whole.ts", 24, options={"bf": "0", "sc_threshold": "0"})
     with av.open(whole) as file:
@@ -343,6 +362,25 @@ def test_strip_metadata_leaves_no_trace_of_the_tags(tmp_path, output):
     video = result(write("in.mkv", sound="aac", prepare=add_tracks), output, ["--strip-metadata"])
     assert b"DOE" not in (tmp_path / output).read_bytes()
     assert video.tags["comment"].startswith("enhanced by") and "theatre" not in video.tags["comment"]
+
+
+def test_strip_metadata_removes_the_tags_inside_styled_subtitles(tmp_path):
+    (tmp_path / "a.ass").write_text(
+        "[Script Info]\nTitle: DOE^JANE\nScriptType: v4.00+\n\n[Events]\n"
+        "Format: Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text\n"
+        "Dialogue: 0,0:00:00.10,0:00:00.40,Default,,0,0,0,,cystic duct\n"
+    )
+    with av.open("a.ass") as script:
+
+        def subtitles(output):
+            cue = next(script.demux())
+            cue.stream = output.add_stream_from_template(script.streams[0])
+            return [cue]
+
+        assert b"DOE" in write(tmp_path / "in.mkv", prepare=subtitles).read_bytes()
+    result("in.mkv", "out.mkv", ["--strip-metadata"])
+    written = (tmp_path / "out.mkv").read_bytes()
+    assert b"cystic duct" in written and b"DOE" not in written
 
 
 def test_dv_keeps_its_fields_and_timecode():

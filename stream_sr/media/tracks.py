@@ -21,6 +21,8 @@ COPIED_SOUND = {  # What players of each format take; Matroska's take anything.
     "webm": r"opus|vorbis",
     "matroska": r"aac|mp[23]|opus|vorbis|flac|alac|e?ac3|dts|truehd|pcm_(s(16|24|32)[lb]e|f32le|u8)",
 }
+# FFmpeg's own choices for these counts are refused by Opus, and make a third microphone a bass channel in AAC.
+LAYOUTS = {3: "3.0", 4: "quad"}
 SUBTITLE_CODEC = {"mp4": "mov_text", "mov": "mov_text", "webm": "webvtt", "matroska": "subrip"}
 BOOKKEEPING = ("bin_data", "dvd_nav_packet")  # Data tracks that only find chapters and places in the old file.
 # These describe the old encoding, not the recording.
@@ -48,7 +50,7 @@ class _Sound:
         rates = av.Codec(codec, "w").audio_rates or [stream.rate]
         rate = min((rate for rate in rates if rate >= stream.rate), default=max(rates))
         channels = min(stream.channels, 8)
-        layout, bit_rate = f"{channels}c", min(96_000, 4 * rate) * channels
+        layout, bit_rate = LAYOUTS.get(channels, f"{channels}c"), min(96_000, 4 * rate) * channels
         self.stream = output.add_stream(codec, rate, layout=layout, time_base=Fraction(1, rate), bit_rate=bit_rate)
         self._decoder = stream.codec_context
         self._kind: tuple[object, ...] = ()
@@ -57,11 +59,14 @@ class _Sound:
     def convert(self, packet: av.Packet | None) -> list[av.Packet]:
         packets = []
         for frame in self._decoder.decode(packet):
+            start = self._end_seconds if frame.time is None else frame.time
+            self._end_seconds = start + frame.samples / frame.rate
+            if layout := LAYOUTS.get(frame.layout.nb_channels):  # Only renamed: a remix would drop the "bass".
+                rate, frame = frame.rate, av.AudioFrame.from_ndarray(frame.to_ndarray(), frame.format.name, layout)
+                frame.rate = rate
             if (kind := (frame.format.name, frame.layout.name, frame.rate)) != self._kind:
                 self._kind = kind
                 self._resampler = av.AudioResampler(self.stream.format, self.stream.layout, self.stream.rate)
-            start = self._end_seconds if frame.time is None else frame.time
-            self._end_seconds = start + frame.samples / frame.rate
             frame.pts, frame.time_base = round(start * frame.rate), Fraction(1, frame.rate)
             for part in self._resampler.resample(frame):
                 packets += self.stream.encode(part)
@@ -149,7 +154,8 @@ class Tracks:
                 return None
             copied = re.fullmatch(COPIED_SOUND[format], codec.canonical_name)
             return _Copied(stream, self._output) if copied else _Sound(stream, self._output)
-        if codec.name == SUBTITLE_CODEC[format] or (format == "matroska" and codec.name != "mov_text"):
+        tagged = self._strip and codec.canonical_name == "ass"  # Its header holds a title and authors.
+        if codec.name == SUBTITLE_CODEC[format] or (format == "matroska" and codec.name != "mov_text" and not tagged):
             with suppress(ValueError):
                 return _Copied(stream, self._output)
         if codec.text_sub:
