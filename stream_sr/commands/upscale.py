@@ -1,6 +1,7 @@
 """`stream-sr upscale`"""
 
 import os
+import re
 import signal
 import sys
 from contextlib import ExitStack
@@ -95,6 +96,9 @@ def _run(job: Job, inputs: list[Path], output: str, *, overwrite: bool, address:
     from stream_sr.media.container import PIPE
     from stream_sr.media.plan import FORMATS
 
+    for path in (*inputs, job.output):  # Else a URL's password would be printed, or become a folder's name.
+        if re.match(r"[a-zA-Z][\w+.-]+:/", path.as_posix()) and not Path(path.parts[0]).is_dir():
+            raise StreamSRError("upscale reads and writes files, not URLs; `stream-sr play` takes those.")
     piped = PIPE in (*inputs, job.output)
     names_folder = output.endswith(("/", os.sep)) or os.path.isdir(output)  # noqa: PTH112 - it never raises.
     names_file = not names_folder and (job.output == PIPE or job.output.suffix.lower() in (*FORMATS, ".png"))

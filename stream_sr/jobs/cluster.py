@@ -116,7 +116,7 @@ class Cluster:
 def connect(address: str, device: str) -> Iterator[Cluster]:
     """Join a running cluster. This never starts one."""
     if not (match := re.fullmatch(r"\[?([\w.:-]+?)\]?:(\d{1,5})", address)):
-        raise StreamSRError(f"the cluster's address is {address!r}; use HOST:PORT, as given to `ray start`.")
+        raise StreamSRError("give the cluster's address as HOST:PORT, as it was given to `ray start`.")
     os.environ.update(QUIET_RAY)
     try:
         import ray
