@@ -1,6 +1,6 @@
 """CPU time of a whole `Upscaler` call, by stage, beside the peers' networks in the same run.
 
-python -m bench.speed CLIP [--peers PEERS] [--tables peers sizes scales frames methods]
+python -m bench.speed CLIP [--peers PEERS] [--tables peers sizes scales frames border methods commands]
 """
 
 import argparse
@@ -15,14 +15,16 @@ import cv2
 import numpy as np
 import torch
 
+from bench import commands
 from bench.peers import Peer
 from stream_sr import Upscaler
+from stream_sr.border import Border
 from stream_sr.settings import METHODS, PRESETS, SCALES
 
 SIZE = (640, 480)
 SIZES = ((320, 240), SIZE, (1280, 720), (1920, 1080), (3840, 2160))
 RIVALS = {"fast": "artcnn_c4f16", "balanced": "artcnn_c4f32", "quality": "span"}
-TABLES = ("peers", "sizes", "scales", "frames", "methods")
+TABLES = ("peers", "sizes", "scales", "frames", "border", "methods", "commands")
 
 
 def mean_ms(work: Callable[[Any], object], frames: Sequence[Any], seconds: float = 2, warm_up: int = 3) -> float:
@@ -100,6 +102,14 @@ def frames_table(options: argparse.Namespace) -> None:
         _row(kind, [mean_ms(Upscaler(preset=preset, device="cpu"), frames) for preset in PRESETS])
 
 
+def border_table(options: argparse.Namespace) -> None:
+    print(f"| ms, 1280x720 | {' | '.join(PRESETS)} |")
+    for label, bar in (("no border", 0), ("720x720 between black bars", 280)):
+        pictures = lumas(options.clip, (1280 - 2 * bar, 720))
+        frames = [np.pad(picture, ((0, 0), (bar, bar))) for picture in pictures]
+        _row(label, [mean_ms(Upscaler(preset=preset, device="cpu"), frames) for preset in PRESETS])
+
+
 def methods_table(options: argparse.Namespace) -> None:
     sizes = [lumas(options.clip, size) for size in ((160, 120), SIZE)]
     print("| ms, with a full window | 160x120 | 640x480 |")
@@ -108,14 +118,20 @@ def methods_table(options: argparse.Namespace) -> None:
         _row(method, [mean_ms(Upscaler(method=method, device="cpu"), frames, 1, warm_up) for frames in sizes])
 
 
+def commands_table(options: argparse.Namespace) -> None:
+    commands.table(options.clip)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("clip", type=Path, help="a real video with motion, which is resized to each size")
     parser.add_argument("--peers", type=Path, help="a folder of NAME_x2.onnx")
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
     options = parser.parse_args()
+    if Border().picture(lumas(options.clip)[0] / 255):
+        raise SystemExit(f"{options.clip} has a black border, which would be skipped; use a clip with none")
     print(f"{torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}")
-    tables = peers_table, sizes_table, scales_table, frames_table, methods_table
+    tables = peers_table, sizes_table, scales_table, frames_table, border_table, methods_table, commands_table
     for name, table in zip(TABLES, tables, strict=True):
         if name in options.tables:
             print()

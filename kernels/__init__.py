@@ -12,15 +12,18 @@ if TYPE_CHECKING:
     import torch
 
 Backend = Any  # A module with the functions of `reference`.
+_given_up: set["torch.device"] = set()
 
 
 def select(device: "torch.device") -> Backend:
-    """The fastest back end for a device."""
-    name = "reference"
-    if device.type == "cpu":
-        name = "cpu"
-    elif device.type == "cuda" and find_spec("triton"):
-        name = "cuda"
-    else:
-        warnings.warn(f"no Triton kernels for {device}, so the slower torch reference runs there", stacklevel=2)
+    """The fastest back end that works on a device."""
+    if device.type != "cpu" and not (device.type == "cuda" and find_spec("triton")):
+        give_up(device, f"there are no Triton kernels for {device}")
+    name = "reference" if device in _given_up else "cpu" if device.type == "cpu" else "cuda"
     return import_module(f"{__name__}.{name}")
+
+
+def give_up(device: "torch.device", reason: str) -> None:
+    if device not in _given_up:
+        _given_up.add(device)
+        warnings.warn(f"{reason}, so the slower torch reference runs there", stacklevel=2)

@@ -17,8 +17,10 @@ NOISE_PRIOR = 1e-6  # Makes a wholly flat region read as NOISE_FLOOR.
 NOISE_BINS, NOISE_OCTAVES = 16, 6  # The kernel table's rows span 0.25 to 16 levels.
 DISTANCE_BINS = 32  # Its columns span squared distances of 0 to 0.5 input pixels.
 LEVEL = 1 / 255
+FLOOR_VARIANCE, TINY_VARIANCE = (NOISE_FLOOR * LEVEL) ** 2, 1e-12
 FEATURE_GAIN = 16.0  # Brings typical detail near 1, where the net's weights and float16 are well used.
 CUES = 4  # Per block: noise, whether it moves, the earlier frames' share, visibility of the last output.
+GATES = 4  # Per input pixel, in the net's verdict; see `reference.compose`.
 MOVING_PX2 = 0.04  # The squared motion at which the cue for "moves" is half on.
 VISIBILITY_CUTOFF = 4.0  # Steepens visibility past a clear mismatch, so that what has gone leaves no ghost.
 CUBIC = -0.75  # The cubic convolution parameter of OpenCV and torch.
@@ -31,6 +33,7 @@ CUT_CORRELATION = 0.5  # Registered frames that correlate less than this belong 
 FLOW_DAMPING = (0.5 * LEVEL) ** 2  # A cell with a weaker gradient than this mostly keeps its flow.
 BRIGHTNESS_DAMPING = 0.3  # Holds back the brightness term, which a plain ramp cannot tell from motion.
 FLOW_OUTLIER = LEVEL**2  # A cell's vote falls once its mismatch passes this.
+REFINE_OUTLIER = (3 * LEVEL) ** 2  # The same for unsmoothed pixels.
 FLOW_NEIGHBOUR_CELLS = 2  # Nearer neighbours share most of a cell's window, and so have nothing new to offer.
 FLOW_LOYALTY = 0.6  # Another flow must cut the mismatch to this share, or noise would pick one at random.
 FLOW_MAX_STEP_PX = 1.5  # Linearisation holds no further.
@@ -67,8 +70,8 @@ def feature_channels(scale: int, *, window: bool) -> int:
 
 
 def verdict_channels(scale: int) -> int:
-    """Per block: two gates for each input pixel and a residual for each output pixel, padded to whole vectors."""
-    return -(-(2 * BLOCK**2 + (BLOCK * scale) ** 2) // 8) * 8
+    """Per block: the gates of each input pixel and a residual for each output pixel, padded to whole vectors."""
+    return -(-(GATES * BLOCK**2 + (BLOCK * scale) ** 2) // 8) * 8
 
 
 def cells(image: Tensor, side: int = CELL) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """Seeded random draws, one for each sequence of a batch."""
 
+import copy
 import math
 
 import torch
@@ -14,6 +15,12 @@ class Dice:
         self.count, self.device = count, device
         self._generator = torch.Generator(device).manual_seed(seed)
 
+    def some(self, count: int) -> "Dice":
+        """The same dice, for fewer sequences."""
+        fewer = copy.copy(self)
+        fewer.count = count
+        return fewer
+
     def uniform(self, low: float = 0, high: float = 1, frames: int = 1) -> Tensor:
         return low + (high - low) * torch.rand(self.count, frames, 1, 1, generator=self._generator, device=self.device)
 
@@ -22,9 +29,6 @@ class Dice:
 
     def chance(self, probability: float | Tensor, frames: int = 1) -> Tensor:
         return self.uniform(frames=frames) < probability
-
-    def integers(self, stop: int) -> list[int]:
-        return torch.randint(stop, (self.count,), generator=self._generator, device=self.device).tolist()
 
     def normal(self, frames: int = 1, height: int = 1, width: int = 1) -> Tensor:
         return torch.randn(self.count, frames, height, width, generator=self._generator, device=self.device)

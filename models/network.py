@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from stream_sr.kernels.spec import BLOCK, CUES, FusionWeights, Layer, feature_channels, verdict_channels
+from stream_sr.kernels.spec import BLOCK, CUES, GATES, FusionWeights, Layer, feature_channels, verdict_channels
 from stream_sr.models.kernel_mlp import KernelMLP
 
 
@@ -66,7 +66,7 @@ class FusionNet(nn.Module):
         old, new = BLOCK * self.architecture.scale, BLOCK * scale
         shrink = F.interpolate(torch.eye(new**2).view(-1, 1, new, new), old, mode="bilinear", antialias=True).flatten(1)
         grow = F.interpolate(torch.eye(old**2).view(-1, 1, old, old), new, mode="bicubic").flatten(1)
-        state, last, gates = self.state_dict(), f"convs.{len(self.convs) - 1}", 2 * BLOCK**2
+        state, last, gates = self.state_dict(), f"convs.{len(self.convs) - 1}", GATES * BLOCK**2
         details = [shrink.T] * (1 + (self.architecture.window > 0))
         inward, outward = (
             torch.block_diag(torch.eye(CUES + BLOCK**2), *details),

@@ -16,7 +16,7 @@ from stream_sr.models.material import Material
 from stream_sr.models.scenes import FRAMES, Studio
 from stream_sr.registration import build_pyramid, register
 
-SIDE_LR_PX = {"cuda": 64, "cpu": 32}  # A CPU learns more from many small crops than from a few large ones.
+SIDE_LR_PX = 64
 
 
 class Pool(NamedTuple):
@@ -51,17 +51,18 @@ def make_pool(
     def batch(index: int) -> Pool:
         rng = np.random.default_rng([seed, index])
         dice = Dice(int(rng.integers(2**62)), count, device)
-        truth, spots, fixed = Studio(material, scale, SIDE_LR_PX[device.type] * scale, dice, rng).shoot()
+        truth, spots, fixed = Studio(material, scale, SIDE_LR_PX * scale, dice, rng).shoot()
         truth, low, spots = record(truth, spots, scale, dice, rng)
         advance(count)
-        return Pool(truth, low, spots, *_register(low * LEVEL, max(window, 1)), fixed)
+        return Pool(truth, low, spots, *register_loops(low * LEVEL, max(window, 1)), fixed)
 
     # A GPU would stand idle while one thread crops and encodes.
     with ThreadPoolExecutor(6 if on_gpu else 1) as threads:
         return Pool(*map(torch.cat, zip(*threads.map(batch, range(-(-sequences // count))), strict=True)))
 
 
-def _register(low: Tensor, depth: int) -> tuple[Tensor, Tensor]:
+def register_loops(low: Tensor, depth: int) -> tuple[Tensor, Tensor]:
+    """The links and the noise of sequences (count, FRAMES, H, W)."""
     current, previous = (build_pyramid(reference, frames.flatten(0, 1)) for frames in (low, low.roll(1, 1)))
     flow, motion = register(reference, current, previous)
     links = flow.new_zeros(len(flow), depth, 4, *flow.shape[2:])

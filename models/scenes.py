@@ -1,6 +1,7 @@
 """Ground truth for training: stills set in motion, and real clips, under what befalls an endoscope's view."""
 
 import math
+from functools import reduce
 
 import numpy as np
 import torch
@@ -13,7 +14,8 @@ from stream_sr.models.dice import Dice
 from stream_sr.models.material import SOURCE_SIDE_PX, Material, crop, lettering
 
 FRAMES = 32
-DRAWN_SHARE = 0.12
+MOMENTS = (-1, 0, 1)  # Of each exposure, for motion blur.
+DRAWN_SHARE = 0.2
 STILLS_PER_CLIP = 2  # A clip is drawn as often as this many stills.
 
 
@@ -45,20 +47,15 @@ class Studio:
 
     def shoot(self) -> tuple[Tensor, Tensor, Tensor]:
         """The sequences, where in them a spot shows for one frame, and which of them have a fixed camera."""
-        dice = self._dice
+        dice, rng, material = self._dice, self._rng, self._material
+        weight = STILLS_PER_CLIP * len(material.clips)
+        real = int(rng.binomial(dice.count, min(0.75, weight / (weight + len(material.pictures)))))
         fixed = dice.chance(0.3)
-        frames = self._layer(dice.log_uniform(0.04, 6) * ~fixed, solid=True)[0]
-        for presence in (0.55, 0.25):
-            picture, cover = self._layer(dice.log_uniform(0.1, 9), solid=False)
-            frames = torch.lerp(frames, picture, cover * dice.chance(presence))
-        frames = blur(frames, dice.chance(0.25) * dice.uniform(0.35, 1.4))
-
-        weight = STILLS_PER_CLIP * len(self._material.clips)
-        real = int(self._rng.binomial(dice.count, min(0.75, weight / (weight + len(self._material.pictures)))))
-        if real:
-            frames[:real] = self._tensor([self._real_clip() for _ in range(real)])
-            fixed[:real] = False
-        frames, spots = self._mishaps(self._sensor(self._light(frames)))
+        fixed[:real] = False
+        parts = [self._tensor([self._real_clip() for _ in range(real)])] if real else []
+        if real < dice.count:
+            parts.append(self._moving_stills(dice.some(dice.count - real), fixed[real:]))
+        frames, spots = self._mishaps(self._sensor(self._light(torch.cat(parts))))
         return self._overlay(frames).clamp(0, 1), spots, fixed.flatten()
 
     def _tensor(self, arrays: list[np.ndarray]) -> Tensor:
@@ -71,47 +68,61 @@ class Studio:
         order = there_and_back[rng.integers(2 * len(clip)) :: rng.choice([1, 1, 2])][:FRAMES]
         return crop(clip, self._side, rng)[order]
 
-    def _layer(self, speed_lr_px: Tensor, *, solid: bool) -> tuple[Tensor, Tensor]:
-        """A moving, bending picture and, unless `solid`, its outline: a blob, or a bar like an instrument."""
-        dice, rng, side = self._dice, self._rng, self._side
-        chosen = rng.choice(len(self._stills), dice.count, p=self._odds)
-        source = self._tensor([crop(self._stills[index], SOURCE_SIDE_PX, rng) for index in chosen])
-        wet = dice.field(SOURCE_SIDE_PX // 2, SOURCE_SIDE_PX) + 0.6 * dice.field(SOURCE_SIDE_PX // 14, SOURCE_SIDE_PX)
-        source = source + ((wet - dice.uniform(1.9, 3)).clamp(min=0) * dice.chance(0.2) * dice.uniform(0.4, 2))[:, 0]
-        # Sampling a doubled picture keeps its sharpness the same at every sub-pixel position.
-        source = F.interpolate(source[:, None], scale_factor=2, mode="bicubic")
+    def _moving_stills(self, dice: Dice, fixed: Tensor) -> Tensor:
+        """A background, and up to two things that pass in front of it."""
+        frames = self._painted(dice, *self._motion(dice, dice.log_uniform(0.04, 6) * ~fixed))
+        for presence in (0.55, 0.25):
+            if len(chosen := dice.chance(presence).flatten().nonzero()[:, 0]):
+                few = dice.some(len(chosen))
+                motion = self._motion(few, few.log_uniform(0.1, 9))
+                frames[chosen] = torch.lerp(frames[chosen], self._painted(few, *motion), self._outline(few, *motion))
+        return blur(frames, dice.chance(0.25) * dice.uniform(0.35, 1.4))
 
-        speed, time = speed_lr_px * self._scale, self._time
+    def _motion(self, dice: Dice, speed_lr_px: Tensor) -> tuple[Tensor, Tensor]:
+        """Where each pixel looks, as x + iy, while the view drifts, turns, zooms and bends; and its motion blur."""
+        speed, time, side = speed_lr_px * self._scale, self._time, self._side
         shake = dice.chance(0.4) * dice.uniform(0, 0.4)
-        shift_y, shift_x = (
-            speed * dice.uniform(0.1, 1) * (dice.wave(time) + shake * dice.normal(FRAMES)) for _ in "yx"
-        )
-        turn, zoom = (dice.normal() * 0.002 * speed_lr_px * dice.wave(time) for _ in range(2))
+        shift = torch.complex(*(dice.uniform(0.1, 1) * (dice.wave(time) + shake * dice.normal(FRAMES)) for _ in "xy"))
+        spin = torch.complex(*(dice.normal() * 0.002 * speed_lr_px * dice.wave(time) for _ in range(2))).exp()
         bend = dice.chance(0.6) * dice.uniform(0, 0.3) * speed_lr_px.clamp(max=2) * self._scale
-        y = zoom.exp() * (turn.cos() * self._y + turn.sin() * self._x) + bend * dice.field(3, side) * dice.wave(time)
-        x = zoom.exp() * (turn.cos() * self._x - turn.sin() * self._y) + bend * dice.field(3, side) * dice.wave(time)
-
-        # Three moments of each exposure give motion blur.
+        warp = torch.complex(*(dice.field(3, side) * (bend * dice.wave(time)) for _ in "xy"))
         shutter = dice.chance(0.7) * dice.uniform(0, 0.25)
-        smear_y, smear_x = (shutter * torch.gradient(shift, dim=1)[0] for shift in (shift_y, shift_x))
-        stride = dice.uniform(0.85, 1.5) * 2 / SOURCE_SIDE_PX
-        squash = 1 + dice.chance(0.15) * dice.uniform()  # One field of interlaced video is aliased down its columns.
-        start_y, start_x, angle = dice.uniform(-0.6, 0.6), dice.uniform(-0.6, 0.6), dice.uniform(0, math.pi)
-        tilt = dice.normal() * 0.3 * dice.chance(0.4)
+        place = torch.addcmul(warp, spin, torch.complex(self._x, self._y)) + speed * shift
+        return place, shutter * speed * torch.gradient(shift, dim=1)[0]
+
+    def _painted(self, dice: Dice, place: Tensor, smear: Tensor) -> Tensor:
+        """Stills as seen at `place`, some of them wet with glints."""
+        rng, side = self._rng, SOURCE_SIDE_PX
+        chosen = rng.choice(len(self._stills), dice.count, p=self._odds)
+        source = self._tensor([crop(self._stills[index], side, rng) for index in chosen])[:, None]
+        wet = dice.field(side // 2, side) + 0.6 * dice.field(side // 14, side)
+        source = source + (wet - dice.uniform(1.9, 3)).clamp(min=0) * dice.chance(0.3) * dice.log_uniform(0.5, 8)
+        # Sampling a doubled picture keeps its sharpness the same at every sub-pixel position.
+        source = F.interpolate(source, scale_factor=2, mode="bicubic")
+
+        stride = dice.uniform(0.85, 1.5) * 2 / side * (1 + 1j * dice.normal() * 0.3 * dice.chance(0.4))
+        squash = dice.chance(0.25) * dice.uniform()  # One field of interlaced video is aliased down its columns.
+        place, smear = (value * stride for value in (place, smear))
+        place.imag.mul_(1 + squash)
+        smear.imag.mul_(1 + squash)
+        place += torch.complex(dice.uniform(-0.6, 0.6), dice.uniform(-0.6, 0.6))
+        grids = (torch.view_as_real(place + moment * smear).flatten(1, 2) for moment in MOMENTS)
+        views = (F.grid_sample(source, grid, "bicubic", "reflection", align_corners=False) for grid in grids)
+        return reduce(torch.add, views).view(place.shape) / len(MOMENTS)
+
+    def _outline(self, dice: Dice, place: Tensor, smear: Tensor) -> Tensor:
+        """0..1: a blob, or a bar like an instrument, that repeats so as to come back into view."""
+        period = dice.uniform(1, 2.5) * self._side
+        turn = torch.polar(1 / period, dice.uniform(0, math.pi))
+        place = place * turn + torch.complex(dice.uniform(), dice.uniform())
         bar, radius, edge = dice.chance(0.5), dice.log_uniform(0.7, 22) * self._scale, dice.log_uniform(0.8, 4)
-        period = dice.uniform(1, 2.5) * side
-        picture, cover = torch.zeros_like(y), torch.zeros_like(y)
-        for moment in (-1, 0, 1):
-            v, u = y + shift_y + moment * smear_y, x + shift_x + moment * smear_x
-            grid = torch.stack([start_x + stride * (u + tilt * v), start_y + squash * stride * (v - tilt * u)], -1)
-            seen = F.grid_sample(source, grid.flatten(1, 2), "bicubic", "reflection", align_corners=False)
-            picture += seen.view_as(y) / 3
-            if not solid:
-                across = (v * angle.cos() + u * angle.sin() + start_y * side + period / 2) % period - period / 2
-                along = (u * angle.cos() - v * angle.sin() + start_x * side + period / 2) % period - period / 2
-                distance = torch.where(bar, across.abs(), torch.hypot(across, along / 1.5) / 1.5)
-                cover += ((radius - distance) / edge + 0.5).clamp(0, 1) / 3
-        return picture, cover
+        cover = torch.zeros_like(place.real)
+        for moment in MOMENTS:
+            offset = torch.view_as_real(place + moment * smear * turn)
+            along, across = (offset - offset.round()).square_().unbind(-1)
+            distance = (across + along * (~bar / 1.5**2)).sqrt_() * (period * torch.where(bar, 1, 1 / 1.5))
+            cover += ((radius - distance) / edge + 0.5).clamp_(0, 1)
+        return cover / len(MOMENTS)
 
     def _light(self, frames: Tensor) -> Tensor:
         """Exposure, a lamp that moves, smoke and glare."""
@@ -129,13 +140,14 @@ class Studio:
         slide = (dice.normal() * 0.004 * dice.wave(time)).expand(-1, -1, side, side)
         grid = torch.stack([self._x * 2 / side + slide, self._y * 2 / side + slide.roll(1, 0)], -1).flatten(0, 1)
         ripples = F.grid_sample(ripples.flatten(0, 1)[:, None], grid, "bilinear", "reflection", align_corners=False)
-        return frames + dice.chance(0.12) * (ripples.view_as(frames) - dice.uniform(2.0, 3.0)).clamp(min=0)
+        glare = (ripples.view_as(frames) - dice.uniform(2.0, 3.2)).clamp(min=0)
+        return frames + dice.chance(0.18) * dice.log_uniform(0.7, 8) * glare
 
     def _sensor(self, frames: Tensor) -> Tensor:
         """The truth is itself a camera's picture: it clips, has its edges enhanced, and has grain."""
         dice, frames = self._dice, frames.clamp(0, 1)
-        frames = frames + dice.chance(0.18) * dice.uniform(0.1, 1.0) * (frames - blur(frames, dice.uniform(0.5, 1.3)))
-        grain = blur(dice.normal(FRAMES, self._side, self._side), dice.uniform(0.2, 0.55))
+        frames = frames + dice.chance(0.3) * dice.uniform(0.1, 1.0) * (frames - blur(frames, dice.uniform(0.5, 1.3)))
+        grain = blur(dice.normal(FRAMES, self._side, self._side), dice.uniform(0.25, 0.7))
         return (
             frames + grain / grain[:, :1].std((2, 3), keepdim=True) * dice.chance(0.5) * dice.uniform(0.2, 3.4) * LEVEL
         )
@@ -144,7 +156,7 @@ class Studio:
         """Cuts, flashes, and small things that show for one frame and must neither fade nor linger."""
         dice, side = self._dice, self._side
         frames = torch.where(dice.chance(0.1) & (self._time > dice.uniform(0, FRAMES)), frames.roll(1, 0), frames)
-        frames = frames * torch.where(dice.chance(0.004, FRAMES), dice.uniform(0, 4, FRAMES), 1)
+        frames = frames * torch.where(dice.chance(0.01, FRAMES), dice.uniform(0, 3, FRAMES), 1)
         spotted, spots = dice.chance(0.25), torch.zeros_like(frames)
         for _ in range(2):
             y, x = (dice.uniform(-side / 2, side / 2, FRAMES) for _ in "yx")

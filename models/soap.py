@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 MOMENTUM, DECAY = 0.95, 0.99
+WEIGHT_DECAY = 0.02  # Or weights that do nothing would wander, and cost precision in 16 bits.
 MAX_UPDATE = 3.0  # Bounds the steps just after a turn of the basis, when the variances are stale.
 
 
@@ -30,7 +31,7 @@ class Soap:
         turned = left.T @ torch.stack([gradient, self._mean]) @ right
         self._variance.lerp_(turned[0] ** 2, 1 - DECAY)
         update = (turned[1] * (self._variance + 1e-16).rsqrt()).clamp(-MAX_UPDATE, MAX_UPDATE)
-        self._weight.sub_((rate * (left @ update @ right.T)).view(self._weight.shape))
+        self._weight.sub_(rate * (left @ update @ right.T).view_as(self._weight).add_(self._weight, alpha=WEIGHT_DECAY))
 
     def turn(self) -> None:
         """Move both bases towards the eigenvectors by one power iteration."""

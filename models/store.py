@@ -15,7 +15,7 @@ from stream_sr.errors import ModelError
 from stream_sr.models.network import Architecture, FusionNet
 
 FORMAT = "stream-sr fusion"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Model(NamedTuple):
@@ -41,6 +41,12 @@ def serialise(net: FusionNet, *, recipe: dict[str, Any], credit: str) -> bytes:
     return save(tensors, metadata)
 
 
+def _from_version_1(tensors: dict[str, Tensor], net: FusionNet) -> dict[str, Tensor]:
+    """Its verdict had two gates for each of four pixels, and lacked the next two, which do nothing at zero."""
+    last = {name: tensors[name] for name in (f"convs.{len(net.convs) - 1}.{part}" for part in ("weight", "bias"))}
+    return tensors | {name: torch.cat([rows[:8], 0 * rows[:8], rows[8:]]) for name, rows in last.items()}
+
+
 def load(path: Path, scale: int | None = None) -> Model:
     """Refuses a model that was not trained for `scale`, if one is given."""
     if not path.is_file():
@@ -50,15 +56,15 @@ def load(path: Path, scale: int | None = None) -> Model:
             metadata = file.metadata() or {}
             if metadata.get("format") != FORMAT:
                 raise ModelError(f"{path} is not a fusion model; make one with `stream-sr train`.")
-            if (version := int(metadata["format_version"])) != FORMAT_VERSION:
-                raise ModelError(f"{path} has format version {version}, not {FORMAT_VERSION}; upgrade stream-sr.")
+            if (version := int(metadata["format_version"])) > FORMAT_VERSION:
+                raise ModelError(f"{path} has format version {version}, past {FORMAT_VERSION}; upgrade stream-sr.")
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
         if _digest(tensors) != metadata["sha256"] or not all(value.isfinite().all() for value in tensors.values()):
             raise ModelError(f"{path} is damaged: its weights fail their checksum or are not finite.")
         # Loading must not draw on the caller's random numbers, as initialising the layers would.
         with torch.random.fork_rng(devices=[]):
             net = FusionNet(Architecture(**json.loads(metadata["architecture"])))
-        net.load_state_dict(tensors)
+        net.load_state_dict(_from_version_1(tensors, net) if version == 1 else tensors)
         recipe, credit = json.loads(metadata["recipe"]), metadata["credit"]
     except OSError as error:
         raise ModelError(f"cannot read the model {path}: {error}.") from error

@@ -1,15 +1,12 @@
 """One frame's planes in, its enlarged planes out: luma by the method, colour by interpolation at its right siting."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from stream_sr import kernels
 from stream_sr.devices import Stopwatch
 from stream_sr.frames import Layout
-from stream_sr.kernels import spec
 from stream_sr.kernels.filters import interpolation_taps
-from stream_sr.kernels.reference.geometry import extend, spread
 from stream_sr.kernels.workspace import Workspace
 from stream_sr.methods import Method
 from stream_sr.settings import Settings
@@ -51,16 +48,8 @@ class Pipeline:
         self._stopwatch.mark("output")
 
     def _colour(self, planes: Tensor, taps: Tensor) -> Tensor:
-        return self._kernels.enlarge(self._denoised(planes) if self._denoise_colour else planes, taps)
-
-    def _denoised(self, planes: Tensor) -> Tensor:
-        """Lee's local Wiener filter: detail is kept as far as it stands above the noise."""
-        octaves = torch.cat([self._kernels.estimate_noise(plane[None]) for plane in planes])
-        noise = (spec.NOISE_FLOOR * spec.LEVEL) ** 2 * (torch.exp2(2 * octaves) - 1)
-        detail = planes - _box_mean(planes)
-        noise = spread(noise, spec.NOISE_REGION)[:, : planes.shape[1], : planes.shape[2]]
-        return planes - detail * (noise / (_box_mean(detail**2) + 1e-12)).clamp(max=1)
-
-
-def _box_mean(planes: Tensor) -> Tensor:
-    return F.avg_pool2d(extend(planes, 1, 1), 3, stride=1)
+        k = self._kernels
+        if self._denoise_colour:
+            for plane in planes.split(1):
+                k.copy([k.denoise(plane, k.estimate_noise(plane))], [plane])
+        return k.enlarge(planes, taps)

@@ -16,6 +16,7 @@ from stream_sr.frames import Layout, open_frame
 from stream_sr.gpu import GpuRunner, Work
 from stream_sr.methods.fusion import Fusion
 from stream_sr.pipeline import Pipeline
+from stream_sr.selfcheck import check_kernels
 from stream_sr.settings import Settings, require_choice
 
 Frame = TypeVar("Frame")
@@ -52,6 +53,8 @@ class Upscaler:
         self.device = resolve_device(self.settings.device)
         self._channels = channels
         with torch.inference_mode():
+            if self.device.type == "cuda" and method == "fusion":
+                check_kernels(self.settings, self.device)
             self._method = methods.create(self.settings, self.device)
         self._fusion = self._method if isinstance(self._method, Fusion) else None
         self._stopwatch = self._fusion.stopwatch if self._fusion else Stopwatch(self.device)

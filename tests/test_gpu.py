@@ -1,6 +1,7 @@
 """The path around the Triton kernels. The tests that need a GPU skip without one."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from bench.parity import moving_scene
 from stream_sr import Upscaler, kernels, methods
 from stream_sr.errors import DeviceError
 from stream_sr.frames import Layout
+from stream_sr.kernels import cpu, reference
 from stream_sr.pipeline import Pipeline
+from stream_sr.selfcheck import check_kernels
 from stream_sr.settings import Settings
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -45,6 +48,24 @@ def test_triton_path_never_reads_a_device_value_on_the_host(triton_backend, monk
     assert launched == first
 
 
+@pytest.mark.parametrize("fault", [None, "are off by", r"fail \(RuntimeError: no image\)"])
+def test_kernels_that_fail_their_first_check_give_way_to_the_reference(monkeypatch, fault):
+    """numba stands in for Triton, whose interpreter would take a minute."""
+
+    def broken(base, features, verdict):
+        if "fail" in fault:
+            raise RuntimeError("no image\nfor this card")
+        return base
+
+    device = torch.device("cpu")
+    monkeypatch.setattr(kernels, "_given_up", set())
+    if fault:
+        monkeypatch.setattr(cpu, "compose", broken)
+    with pytest.warns(UserWarning, match=fault) if fault else nullcontext():
+        check_kernels.__wrapped__(Settings(preset="fast"), device)
+    assert (kernels.select(device) is reference) == bool(fault)
+
+
 def test_an_absent_gpu_is_a_clear_error():
     with pytest.raises(DeviceError, match="cuda:99 was requested"):
         Upscaler(device="cuda:99")
@@ -75,6 +96,11 @@ def test_triton_graph_matches_the_cpu_through_resets_sizes_and_sharpness(preset,
 
 
 @needs_gpu
+def test_triton_passes_its_first_check():
+    assert Upscaler().path.startswith("Triton")
+
+
+@needs_gpu
 def test_triton_keeps_a_cuda_tensor_on_the_device():
     upscaler, frames = Upscaler(), torch.from_numpy(clip()).cuda()[:, None]
     results = [upscaler(frame) for frame in frames[:3]]
@@ -98,5 +124,6 @@ def test_triton_feeds_share_a_gpu():
 def test_the_reference_runs_on_a_gpu_without_triton(monkeypatch):
     expected = run(Upscaler(device="cpu"), clip())
     monkeypatch.setattr(kernels, "find_spec", lambda name: None)
+    monkeypatch.setattr(kernels, "_given_up", set())
     with pytest.warns(UserWarning, match="no Triton"):
         assert np.abs(run(Upscaler(device="cuda"), clip()) - expected).mean() < 0.05

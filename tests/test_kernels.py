@@ -123,3 +123,18 @@ def test_both_cpu_nets_match_reference(net, preset, scale, monkeypatch):
         monkeypatch.setattr(amx, "_release", helper(lambda: None))
     (arguments,) = parity.make_cases(13, 75, preset_architecture(preset, scale), CPU)["run_net"]
     assert parity.error(net, "run_net", arguments) < parity.TOLERANCES["run_net"]
+
+
+def test_the_first_run_says_that_it_compiles_and_needs_nowhere_to_write(tmp_path):
+    def notices(**variables):
+        script = "import torch; from stream_sr.kernels import cpu; cpu.unpack(torch.zeros(1, 2, 2), 1)"
+        done = subprocess.run(
+            [sys.executable, "-c", script], env=os.environ | variables, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    assert "compiling" in notices(NUMBA_CACHE_DIR=str(tmp_path))
+    assert not notices(NUMBA_CACHE_DIR=str(tmp_path))
+    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": f"{os.devnull}/cache"}
+    assert "set NUMBA_CACHE_DIR" in notices(**nowhere)

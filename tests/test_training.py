@@ -1,5 +1,7 @@
 import pickle
 import re
+from itertools import pairwise
+from pathlib import Path
 
 import av
 import cv2
@@ -12,11 +14,17 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from typer.testing import CliRunner
 
+from bench.clips import degrade
 from bench.parity import moving_scene
+from bench.scoreboard import frame_psnrs, upscaled
 from stream_sr import Upscaler
 from stream_sr.cli import app
 from stream_sr.errors import ModelError
-from stream_sr.models import store
+from stream_sr.kernels import reference
+from stream_sr.kernels.cpu import backprop
+from stream_sr.kernels.spec import Layer
+from stream_sr.models import pool, store, tuning
+from stream_sr.models.scenes import FRAMES
 from stream_sr.settings import PRESETS, SCALES, shipped_model
 from stream_sr.train import job
 
@@ -41,7 +49,9 @@ def train(*arguments):
 
 
 def test_training_from_scratch_learns_and_the_model_loads(data, tmp_path):
-    result = train(data, "-o", tmp_path / "own.safetensors", "--scratch", "--steps", 40, "--credit", "ward 5")
+    result = train(
+        data, "-o", tmp_path / "own.safetensors", "--scratch", "--steps", 40, "--batch", 3, "--credit", "ward 5"
+    )
     before, after = map(float, re.findall(r"([\d.]+) dB", result.stdout))
     assert after > before + 0.1
     model = store.load(tmp_path / "own.safetensors", 2)
@@ -59,6 +69,57 @@ def test_fine_tuning_is_seeded_and_keeps_the_parents_credit(data, tmp_path):
     assert not torch.equal(a, c)
     parent, child = store.load(SHIPPED, 2), store.load(tmp_path / "a", 2)
     assert (child.credit, child.recipe["after"]) == (parent.credit, parent.recipe)
+
+
+def test_fine_tuning_on_the_cpu_mends_a_damaged_net(data, tmp_path):
+    model = store.load(SHIPPED, 2)
+    model.net.layers()[-1].bias.data.add_(0.2)
+    (tmp_path / "off").write_bytes(store.serialise(model.net, recipe={}, credit=""))
+    result = train(data, "-o", tmp_path / "m", "--model", tmp_path / "off", "--steps", 50, "--batch", 6, "--rate", 5e-4)
+    before, after = map(float, re.findall(r"([\d.]+) dB", result.stdout))
+    assert after > before + 0.3
+
+
+@settings(max_examples=6)
+@given(st.integers(1, 13), st.integers(1, 60), st.sampled_from([(24, 16, 32), (44, 16, 56)]))
+def test_the_cpu_nets_gradients_match_autograds(height, width, channels):
+    torch.manual_seed(height)
+    layers = [Layer(torch.randn(b, a, 3, 3) / 10, torch.randn(b)) for a, b in pairwise(channels)]
+    parameters = [each.requires_grad_() for layer in layers for each in layer]
+    features, slope = (torch.randn(1, height, width, count) for count in channels[::2])
+    ours, expected = (
+        torch.autograd.grad(k.run_net(features, layers), parameters, slope) for k in (backprop, reference)
+    )
+    # Rounding can tip a ReLU, and with it one pixel's share of the gradient.
+    assert all((a - b).norm() < 0.01 * b.norm() for a, b in zip(ours, expected, strict=True))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_turned_sequence_keeps_its_flow(seed):
+    def links(low):
+        return pool.register_loops(low[None] / 255, 1)[0][0]
+
+    low = (moving_scene(64, 64, FRAMES) * 255).byte()
+    turned = tuning.turned(pool.Pool(low, low, low, links(low), low, low), np.random.default_rng(seed))
+    assert (turned.links - links(turned.low))[1:, 0, :2].abs().median() < 0.05
+
+
+def test_an_unreadable_file_in_a_folder_is_passed_over_but_a_named_one_is_not(data, tmp_path):
+    (tmp_path / "empty.mp4").touch()
+    result = train(data, tmp_path, "-o", tmp_path / "m", "--steps", 1)
+    assert result.exit_code == 0
+    assert re.search(r"passed over: .*empty\.mp4", result.stderr)
+    assert "empty.mp4" in str(train(data, tmp_path / "empty.mp4", "-o", tmp_path / "n").exception)
+
+
+def test_a_model_of_format_1_opens_whole():
+    """The file is the `fast` x3 model of release 0.1.0. The PSNR is what that release gave with it."""
+    path = Path(__file__).parent / "stored" / "fusion_v1.safetensors"
+    truth = (moving_scene(72, 96, 3) * 255).byte().numpy()
+    upscaler = Upscaler(3, "fast", model=path, motion="affine")
+    large = upscaled(upscaler, degrade(truth, 3, "noisy"))
+    assert frame_psnrs(large, truth) == pytest.approx([30.093, 30.838, 31.017], abs=0.005)
+    assert "Blender Foundation" in store.load(path).credit
 
 
 def test_an_interrupted_run_leaves_a_checkpoint_to_go_on_from(data, tmp_path, monkeypatch):
@@ -107,11 +168,11 @@ def test_a_cut_or_altered_model_is_refused_by_name(tmp_path_factory, place, cut)
 
 def test_a_wrong_model_is_refused_with_the_cause(tmp_path):
     with safe_open(SHIPPED, "pt") as file:
-        save_file(load_file(SHIPPED), tmp_path / "later", file.metadata() | {"format_version": "2"})
+        save_file(load_file(SHIPPED), tmp_path / "later", file.metadata() | {"format_version": "3"})
     save_file({"x": torch.zeros(1)}, tmp_path / "foreign")
     for path, words in [
         (shipped_model("fast", 3), "trained for x3, but x2"),
-        (tmp_path / "later", "format version 2"),
+        (tmp_path / "later", "format version 3"),
         (tmp_path / "foreign", "not a fusion model"),
         (tmp_path / "absent", "not a file"),
     ]:

@@ -7,10 +7,10 @@ import numpy as np
 from torch import Tensor
 
 from stream_sr.kernels.cpu.jit import kernel
-from stream_sr.kernels.cpu.simd import load, load_tile, order, permute, pointer, sqrt, store_tile
+from stream_sr.kernels.cpu.simd import load, load_tile, order, permute, pointer, pool, sqrt, store_tile
 from stream_sr.kernels.cpu.tiles import Array
 from stream_sr.kernels.cpu.turns import Turns, share
-from stream_sr.kernels.spec import BLOCK, CUES, FEATURE_GAIN
+from stream_sr.kernels.spec import BLOCK, CUES, FEATURE_GAIN, GATES
 from stream_sr.kernels.workspace import buffer
 
 
@@ -19,7 +19,9 @@ def _compose_kernel(scale: int) -> Callable[..., None]:
     side = BLOCK * scale
     sites = side * side
     pixel = np.arange(4).reshape(2, 2).repeat(scale, 0).repeat(scale, 1)
-    last_gates, window_gates = order(pixel), order(pixel + 4)
+    to_sites, ones = order(pixel), order(np.ones(scale, int))
+    on_last, on_window, on_mismatch, on_slope = (order(np.arange(4) + 4 * gate) for gate in range(GATES))
+    gate_lanes = 4 * GATES
 
     @kernel
     def run(turns: Turns, base: Array, features: Array, verdict: Array, out: Array) -> None:
@@ -27,15 +29,20 @@ def _compose_kernel(scale: int) -> Callable[..., None]:
         for y in share(turns, features.shape[1], 4):
             for x in range(width):
                 said, detail = (y * width + x) * verdicts, (y * width + x) * channels + CUES + 4
-                logits = load(pointer(verdict), said, 8)
-                gates = 0.5 + 0.5 * logits / sqrt(1 + logits * logits)
-                change = load(pointer(verdict), said + 8, sites)
-                change = change + permute(gates, last_gates) * load(pointer(features), detail, sites)
+                logits = load(pointer(verdict), said, gate_lanes)
+                gates, at = logits / sqrt(1 + logits * logits), side * (y * stride + x)
+                plain, last = load_tile(pointer(base), at, stride, side, side), load(pointer(features), detail, sites)
+                slope = permute(gates, on_slope) * FEATURE_GAIN
+                means = permute(gates, on_mismatch) * pool(last, side, ones, ones) - slope * pool(
+                    plain, side, ones, ones
+                )
+                change = load(pointer(verdict), said + gate_lanes, sites) + permute(means * (4 / sites), to_sites)
+                change = change + permute(slope, to_sites) * plain
+                change = change + permute(0.5 + 0.5 * permute(gates, on_last), to_sites) * last
                 if channels > CUES + 4 + sites:
-                    change = change + permute(gates, window_gates) * load(pointer(features), detail + sites, sites)
-                at = side * (y * stride + x)
-                picture = load_tile(pointer(base), at, stride, side, side) + change * (1 / FEATURE_GAIN)
-                store_tile(pointer(out), at, stride, min(max(picture, 0), 1), side)
+                    fused = load(pointer(features), detail + sites, sites)
+                    change = change + permute(0.5 + 0.5 * permute(gates, on_window), to_sites) * fused
+                store_tile(pointer(out), at, stride, min(max(plain + change * (1 / FEATURE_GAIN), 0), 1), side)
 
     return run
 

@@ -1,6 +1,8 @@
 """Pyramids and dense flow; see `reference.register`. A cell's 16 pixels are one vector."""
 
 import math
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 from torch import Tensor
@@ -15,6 +17,7 @@ from stream_sr.kernels.cpu.simd import (
     order,
     permute,
     pointer,
+    pool,
     scratch,
     splat,
     store,
@@ -27,7 +30,7 @@ from stream_sr.kernels.cpu.tiles import (
     cell_mean,
     clamp,
     f32,
-    moved_cell,
+    moved_square,
     patch,
     plane,
     store_some,
@@ -105,7 +108,7 @@ def _search_flow(turns: Turns, current: Array, previous: Array, coarse: Array, o
                 moves = f32(candidate < 5)
                 dy, dx = f32(2) * moves * parents[at], f32(2) * moves * parents[size + at]
                 brightness = moves * parents[2 * size + at]
-                error = wanted - brightness - moved_cell(theirs, CELL * y, CELL * x, dy, dx, spare)
+                error = wanted - brightness - moved_square(theirs, CELL * y, CELL * x, dy, dx, CELL, spare)
                 cost = total(error * error) * f32(spec.FLOW_LOYALTY if candidate == 0 else 1.0)
                 better = (candidate == 0) | (cost < least)
                 least = cost if better else least
@@ -126,15 +129,11 @@ def inherit_flow(current: Tensor, previous: Tensor, coarse: Tensor, search: bool
 
 @helper
 def _state_equations(
-    p: Address, stride: int, seen: Vector, dy: float, dx: float, brightness: float, out: Address
+    error: Vector, gy: Vector, gx: Vector, dy: float, dx: float, brightness: float, outlier: float, out: Address
 ) -> None:
-    """`p` is the cell with a margin of one pixel."""
-    error = cell(p, stride + 1, stride) - seen - brightness
-    gy = (cell(p, 2 * stride + 1, stride) - cell(p, 1, stride)) * 0.5
-    gx = (cell(p, stride + 2, stride) - cell(p, stride, stride)) * 0.5
     yy, xx = cell_mean(gy * gy) + f32(spec.FLOW_DAMPING), cell_mean(gx * gx) + f32(spec.FLOW_DAMPING)
     yx, y1, x1, ones = cell_mean(gy * gx), cell_mean(gy), cell_mean(gx), f32(1 + spec.BRIGHTNESS_DAMPING)
-    vote = f32(1) / (cell_mean(error * error) + f32(spec.FLOW_OUTLIER))
+    vote = f32(1) / (cell_mean(error * error) + f32(outlier))
     store(out, 8, splat(0, 8))
     out[0], out[1], out[2], out[3], out[4], out[5] = vote * yy, vote * yx, vote * xx, vote * y1, vote * x1, vote * ones
     out[6] = vote * (cell_mean(gy * error) + yy * dy + yx * dx + y1 * brightness)
@@ -160,12 +159,36 @@ def _state_all(turns: Turns, current: Array, previous: Array, flow: Array, terms
     for row in share(turns, height, 4):
         y, ours, theirs, spare = CELL * row, plane(current), plane(previous), scratch(36)
         for x in range(width):
-            dy, dx = flow[0, 0, row, x], flow[0, 1, row, x]
-            seen = moved_cell(theirs, y, CELL * x, dy, dx, spare)
+            dy, dx, brightness = flow[0, 0, row, x], flow[0, 1, row, x], flow[0, 2, row, x]
+            seen = moved_square(theirs, y, CELL * x, dy, dx, CELL, spare)
             p, stride = patch(ours, y - 1, CELL * x - 1, CELL + 2, CELL + 2, spare)
-            _state_equations(
-                p, stride, seen, dy, dx, flow[0, 2, row, x], advance(pointer(terms), (row * width + x) * TERMS)
-            )
+            error = cell(p, stride + 1, stride) - seen - brightness
+            gy = (cell(p, 2 * stride + 1, stride) - cell(p, 1, stride)) * 0.5
+            gx = (cell(p, stride + 2, stride) - cell(p, stride, stride)) * 0.5
+            out = advance(pointer(terms), (row * width + x) * TERMS)
+            _state_equations(error, gy, gx, dy, dx, brightness, spec.FLOW_OUTLIER, out)
+
+
+@cache
+def _refining_kernel(scale: int) -> Callable[..., None]:
+    side, room = CELL * scale, (CELL * scale + 1) ** 2
+    ones, ends = order(np.ones(scale, int)), order(np.array([-1, *[0] * (scale - 2), 1]))
+
+    @kernel
+    def run(turns: Turns, current: Array, last: Array, flow: Array, terms: Array) -> None:
+        height, width = flow.shape[2], flow.shape[3]
+        for y in share(turns, height, 4):
+            theirs, spare = plane(last), scratch(room)
+            for x in range(width):
+                dy, dx, brightness = flow[0, 0, y, x], flow[0, 1, y, x], flow[0, 2, y, x]
+                sites = moved_square(theirs, side * y, side * x, dy * f32(scale), dx * f32(scale), side, spare)
+                pixels = cell(pointer(current), CELL * (CELL * y * width + x), CELL * width)
+                error = pixels - pool(sites, side, ones, ones) * (1 / scale**2) - brightness
+                gy, gx = pool(sites, side, ends, ones) / (scale - 1), pool(sites, side, ones, ends) / (scale - 1)
+                out = advance(pointer(terms), (y * width + x) * TERMS)
+                _state_equations(error, gy, gx, dy, dx, brightness, spec.REFINE_OUTLIER, out)
+
+    return run
 
 
 @kernel
@@ -185,11 +208,19 @@ def _solve_all(turns: Turns, terms: Array, flow: Array, out: Array) -> None:
             left, middle = middle, right
 
 
-def flow_step(current: Tensor, previous: Tensor, flow: Tensor) -> Tensor:
+def _lucas_kanade(state: Callable[..., None], current: Tensor, other: Tensor, flow: Tensor) -> Tensor:
     terms, out = buffer(flow, *flow.shape[2:], TERMS), buffer(flow, *flow.shape)
-    _state_all(current, previous, flow, terms)
+    state(current, other, flow, terms)
     _solve_all(terms, flow, out)
     return out
+
+
+def flow_step(current: Tensor, previous: Tensor, flow: Tensor) -> Tensor:
+    return _lucas_kanade(_state_all, current, previous, flow)
+
+
+def refine_flow(current: Tensor, last: Tensor, flow: Tensor) -> Tensor:
+    return _lucas_kanade(_refining_kernel(last.shape[1] // current.shape[1]), current, last, flow)
 
 
 @kernel

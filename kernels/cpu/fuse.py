@@ -18,6 +18,7 @@ from stream_sr.kernels.cpu.simd import (
     order,
     permute,
     pointer,
+    pool,
     scratch,
     splat,
     store,
@@ -27,7 +28,7 @@ from stream_sr.kernels.cpu.tiles import (
     Address,
     Array,
     Plane,
-    bilinear_cell,
+    bilinear_square,
     cell,
     cell_mean,
     f32,
@@ -160,7 +161,7 @@ def _fuse_kernel(scale: int, windowed: bool) -> Callable[..., None]:
     by_phase = np.arange(area).reshape(scale, scale, CELL, CELL).transpose(2, 0, 3, 1).reshape(side, side)
     phase_upper, phase_lower = _block_halves(by_phase)
     pixel_upper, pixel_lower = _block_halves(by_phase % PIXELS)
-    first, second, third, fourth = (order(np.arange(k % scale, CELL * side, scale)) for k in range(4))
+    ones = order(np.ones(scale, int))
 
     @kernel
     def run(
@@ -179,7 +180,7 @@ def _fuse_kernel(scale: int, windowed: bool) -> Callable[..., None]:
                 bottom, link = advance(top, row_stride), advance(pointer(links), y * (width // CELL) + x)
                 enlarged = advance(pointer(base), side * (y * width * scale + x))
                 octaves = _octaves(plane(noise), y, x, spare)
-                variance = f32((spec.NOISE_FLOOR * spec.LEVEL) ** 2) * math.exp(octaves * f32(math.log(4)))
+                variance = f32(spec.FLOOR_VARIANCE) * math.exp(octaves * f32(math.log(4)))
                 pixels, contrast = _pixels_and_contrast(plane(current), CELL * y, CELL * x, spare)
                 texture = cell_mean(contrast * contrast)
                 store_tile(top, CUES, channels, permute(contrast * FEATURE_GAIN, UPPER), 4)
@@ -187,12 +188,7 @@ def _fuse_kernel(scale: int, windowed: bool) -> Callable[..., None]:
 
                 dy, dx, brightness, valid = _read_link(link, link_size)
                 _carry(plane(last), side * y, side * x, dy * f32(scale), dx * f32(scale), side, spare, carried)
-                rows = load_tile(carried, 0, scale * side, CELL, side)
-                for k in range(1, scale):
-                    rows = rows + load_tile(carried, k * side, scale * side, CELL, side)
-                pooled = permute(rows, first) + permute(rows, second)
-                pooled = pooled + (scale > 2) * 1.0 * permute(rows, third) + (scale > 3) * 1.0 * permute(rows, fourth)
-                error = pooled * (1 / phases) + brightness - pixels
+                error = pool(load(carried, 0, area), side, ones, ones) * (1 / phases) + brightness - pixels
                 seen = _visibility(error, valid, variance, texture, pointer(visibility))
                 detail = load(carried, 0, area) + brightness - load_tile(enlarged, 0, width * scale, side, side)
                 gain, at = seen * FEATURE_GAIN, CUES + 4
@@ -218,7 +214,7 @@ def _fuse_kernel(scale: int, windowed: bool) -> Callable[..., None]:
                     (whole_y, down), (whole_x, across) = split(dy), split(dx)
                     frame = advance(pointer(window), older * height * width), height, width
                     p, stride = patch(frame, CELL * y + whole_y, CELL * x + whole_x, CELL + 1, CELL + 1, spare)
-                    error = bilinear_cell(p, stride, down, across) + brightness - pixels
+                    error = bilinear_square(p, stride, down, across, CELL) + brightness - pixels
                     seen = _visibility(error, valid * age[older], variance, texture, advance(pointer(visibility), 3))
                     _add_nearest(
                         p, stride, down, across, brightness, seen, by_distance, sites, phases, totals, weight_sums

@@ -1,5 +1,6 @@
 """How the CPU kernels are compiled, and run on several threads."""
 
+import logging
 import os
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from typing import Any
 
 import torch
 from numba import njit
+from numba.core import event
 from torch import Tensor
 
 from stream_sr.kernels import spec
@@ -24,6 +26,25 @@ SPINS = 400_000  # Some 0.2 ms: longer than one chunk of rows, and far shorter t
 _FILES = [*sorted(Path(__file__).parent.glob("*.py")), Path(spec.__file__)]
 _SOURCES = sha256(b"".join(path.read_bytes() for path in _FILES)).digest()
 _OPTIONS = {"fastmath": True, "error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
+
+
+@cache
+def _say_once(text: str) -> None:
+    logging.getLogger("stream_sr").warning("stream-sr: %s", text)
+
+
+class _CompileNotice(event.Listener):
+    """numba sends this event only when its cache has no answer."""
+
+    def on_start(self, started: event.Event) -> None:
+        if started.data["dispatcher"].py_func.__module__.startswith(__package__):
+            _say_once("compiling kernels for this machine, which takes up to a minute.")
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
 
 
 def helper(function: Callable[..., Any]) -> Any:
@@ -39,7 +60,11 @@ def _cached(function: Callable[..., Any]) -> Any:
     """
     constants = repr([cell.cell_contents for cell in function.__closure__ or ()])
     function.__qualname__ += f"_{sha256(_SOURCES + constants.encode()).hexdigest()[:12]}"
-    return njit(cache=True, **_OPTIONS)(function)
+    try:
+        return njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # Neither the install nor the user's cache folder is writable.
+        _say_once("compiled kernels cannot be kept between runs; set NUMBA_CACHE_DIR to a writable folder.")
+        return njit(**_OPTIONS)(function)
 
 
 def serial(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -7,6 +7,7 @@ Nothing here checks bounds: read near an edge through `tiles.patch`.
 
 import operator
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -142,6 +143,26 @@ def permute(_: Any, vector: Any, lanes: Any) -> Typed:
     """The lanes listed by `order`, which may repeat or omit some."""
     indices = lanes.literal_value.split()
     return Lanes(len(indices))(vector, lanes), lambda c, b, s, a: _shuffle(b, a[0], a[0], indices)
+
+
+@primitive
+def pool(_: Any, vector: Any, width: Any, down: Any, across: Any) -> Typed:
+    """A weighted sum for each square of a tile that is `width` lanes wide. Each axis's weights are from `order`."""
+    weights = [[float(weight) for weight in axis.literal_value.split()] for axis in (down, across)]
+    side = len(weights[0])
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value = arguments[0]
+        for factors, run in zip(weights, (width.literal_value, 1), strict=True):
+            lanes = np.arange(value.type.count).reshape(-1, side, run)
+            parts = [_shuffle(builder, value, value, lanes[:, k].ravel()) for k in range(side)]
+            terms = [
+                builder.fmul(p, ir.Constant(p.type, f), flags=FAST) for p, f in zip(parts, factors, strict=True) if f
+            ]
+            value = reduce(partial(builder.fadd, flags=FAST), terms)
+        return value
+
+    return Lanes(vector.count // side**2)(vector, width, down, across), emit
 
 
 @primitive

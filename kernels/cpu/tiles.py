@@ -65,16 +65,16 @@ def cell_mean(values: Vector) -> float:
 
 
 @helper
-def bilinear_cell(address: Address, stride: int, down: float, across: float) -> Vector:
-    """A cell from a 5x5 patch, moved by fractions of a pixel."""
-    top, bottom = cell(address, 0, stride), cell(address, stride, stride)
-    top = top + across * (cell(address, 1, stride) - top)
-    bottom = bottom + across * (cell(address, stride + 1, stride) - bottom)
+def bilinear_square(address: Address, stride: int, down: float, across: float, side: int) -> Vector:
+    """From a patch that is one pixel larger, moved by fractions of a pixel."""
+    top, bottom = load_tile(address, 0, stride, side, side), load_tile(address, stride, stride, side, side)
+    top = top + across * (load_tile(address, 1, stride, side, side) - top)
+    bottom = bottom + across * (load_tile(address, stride + 1, stride, side, side) - bottom)
     return top + down * (bottom - top)
 
 
 @helper
-def moved_cell(image: Plane, y: int, x: int, dy: float, dx: float, spare: Address) -> Vector:
+def moved_square(image: Plane, y: int, x: int, dy: float, dx: float, side: int, spare: Address) -> Vector:
     (whole_y, down), (whole_x, across) = split(dy), split(dx)
-    address, stride = patch(image, y + whole_y, x + whole_x, 5, 5, spare)
-    return bilinear_cell(address, stride, down, across)
+    address, stride = patch(image, y + whole_y, x + whole_x, side + 1, side + 1, spare)
+    return bilinear_square(address, stride, down, across, side)

@@ -23,51 +23,62 @@ from stream_sr.kernels.workspace import buffer
 
 TILES = 12  # Of 4x4 outputs, side by side, per strip: their transforms and products stay in the first-level cache.
 SPAN = 4 * TILES + 2  # The input columns of a strip.
-WEIGHT_TRANSFORM = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]  # Times 24.
+_ONE_AXIS = torch.tensor([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+WEIGHT_TRANSFORM = torch.kron(_ONE_AXIS, _ONE_AXIS)
 
 
 def prepare_layer(layer: Layer) -> Layer:
     """Weights become (6, 6, in, out), with `out` padded to whole vectors."""
-    transform = torch.tensor(WEIGHT_TRANSFORM, dtype=torch.float64) / 24
-    weight = (transform @ layer.weight.double() @ transform.T).permute(2, 3, 1, 0).float()
-    return Layer(F.pad(weight, (0, -len(layer.bias) % NATIVE)).contiguous().clone(), layer.bias)
+    taps = F.pad(layer.weight.permute(2, 3, 1, 0), (0, -len(layer.bias) % NATIVE))
+    return Layer((WEIGHT_TRANSFORM @ taps.reshape(9, -1)).view(6, 6, *taps.shape[2:]), layer.bias)
 
 
 @simd.primitive
-def _multiply(_: Any, left: Any, right: Any, out: Any, depth: Any, columns: Any) -> Typed:
-    """(TILES, depth) times (depth, columns), in panels whose sums fill three quarters of the vector registers."""
-    inner, outer = depth.literal_value, columns.literal_value
+def multiply(_: Any, left: Any, right: Any, out: Any, height: Any, depth: Any, width: Any, adjoint: Any) -> Typed:
+    """(height, depth) times (depth, width), in panels whose sums fill up to three quarters of the vector registers.
+
+    With `adjoint`, `left` is stored transposed and the product is added to `out`.
+    """
+    tall, inner, outer = height.literal_value, depth.literal_value, width.literal_value
     vectors = next(n for n in ((2, 1) if NATIVE == 16 else (3, 2, 1)) if outer // NATIVE % n == 0)
-    rows = TILES if NATIVE == 16 else TILES // vectors
+    rows = next(n for n in range(12 if NATIVE == 16 else 12 // vectors, 0, -1) if tall % n == 0)
+    per_row, per_step = (1, tall) if adjoint.literal_value else (inner, 1)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         index = context.get_value_type(types.intp)
 
-        def at(address: Any, row: Any, stride: int, column: Any) -> Any:
-            return builder.gep(address, [builder.add(builder.mul(row, index(stride)), column)])
+        def at(address: Any, row: Any, stride: int) -> Any:
+            return builder.gep(address, [builder.mul(row, index(stride))])
 
         zero = ir.Constant(ir.VectorType(simd.FLOAT, NATIVE), None)
+        places = {(row, k): index(row * outer + k * NATIVE) for row, k in np.ndindex(rows, vectors)}
         with (
             cgutils.for_range_slice(builder, index(0), index(outer), index(vectors * NATIVE)) as (column, _),
-            cgutils.for_range_slice(builder, index(0), index(TILES), index(rows)) as (top, _),
+            cgutils.for_range_slice(builder, index(0), index(tall), index(rows)) as (top, _),
         ):
-            sums = {place: cgutils.alloca_once_value(builder, zero) for place in np.ndindex(rows, vectors)}
+            corner = at(at(arguments[2], top, outer), column, 1)
+            sums = {
+                place: cgutils.alloca_once_value(
+                    builder, simd.emit_load(builder, corner, offset, NATIVE) if adjoint.literal_value else zero
+                )
+                for place, offset in places.items()
+            }
             with cgutils.for_range(builder, index(inner)) as loop:
-                values, start = at(arguments[0], top, inner, loop.index), at(arguments[1], loop.index, outer, column)
+                values = at(at(arguments[0], top, per_row), loop.index, per_step)
+                start = at(at(arguments[1], loop.index, outer), column, 1)
                 weights = [simd.emit_load(builder, start, index(k * NATIVE), NATIVE) for k in range(vectors)]
                 for (row, k), running in sums.items():
-                    value = simd.emit_splat(builder, builder.load(builder.gep(values, [index(row * inner)])), NATIVE)
+                    value = simd.emit_splat(builder, builder.load(at(values, index(row), per_row)), NATIVE)
                     product = builder.fmul(value, weights[k], flags=("contract",))
                     builder.store(builder.fadd(builder.load(running), product, flags=("contract",)), running)
-            start = at(arguments[2], top, outer, column)
-            for (row, k), running in sums.items():
-                simd.emit_store(builder, start, index(row * outer + k * NATIVE), builder.load(running))
+            for place, running in sums.items():
+                simd.emit_store(builder, corner, places[place], builder.load(running))
 
-    return types.void(left, right, out, depth, columns), emit
+    return types.void(left, right, out, height, depth, width, adjoint), emit
 
 
 @helper
-def _spread(a: Vector, b: Vector, c: Vector, d: Vector, e: Vector, f: Vector, out: Address, stride: int) -> None:
+def spread(a: Vector, b: Vector, c: Vector, d: Vector, e: Vector, f: Vector, out: Address, stride: int) -> None:
     """The input transform along one axis."""
     wide_even, wide_odd, even, odd = e - 4 * c, d - 4 * b, e - c, d - b
     store(out, 0, 4 * a + (wide_even - c))
@@ -86,7 +97,7 @@ def _collect(a: Vector, b: Vector, c: Vector, d: Vector, e: Vector, f: Vector) -
 
 
 @simd.primitive
-def _load_six(_: Any, address: Any, stride: Any, count: Any) -> Typed:
+def load_six(_: Any, address: Any, stride: Any, count: Any) -> Typed:
     lanes = types.UniTuple(simd.Lanes(count.literal_value), 6)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -138,23 +149,22 @@ def _layer_kernel(inputs: int, outputs: int) -> Callable[..., None]:
                         d, e, f = load(r3, at, in_lanes), load(r4, at, in_lanes), load(r5, at, in_lanes)
                     else:
                         a = b = c = d = e = f = splat(0, in_lanes)
-                    _spread(a, b, c, d, e, f, advance(rows, at), in_row)
+                    spread(a, b, c, d, e, f, advance(rows, at), in_row)
 
                 for i in range(6):
                     for tile in range(TILES):
                         for k in range(0, inputs, in_lanes):
-                            a, b, c, d, e, f = _load_six(
+                            a, b, c, d, e, f = load_six(
                                 advance(rows, i * in_row + 4 * tile * inputs + k), inputs, in_lanes
                             )
-                            _spread(a, b, c, d, e, f, advance(tiles, tile * inputs + k), in_matrix)
+                            spread(a, b, c, d, e, f, advance(tiles, tile * inputs + k), in_matrix)
                     for j in range(6):
                         matrix = advance(pointer(weights), (6 * i + j) * inputs * padded)
-                        _multiply(
-                            advance(tiles, j * in_matrix), matrix, advance(products, j * out_matrix), inputs, padded
-                        )
+                        left, product = advance(tiles, j * in_matrix), advance(products, j * out_matrix)
+                        multiply(left, matrix, product, TILES, inputs, padded, False)
                     for tile in range(TILES):
                         for k in range(0, outputs, out_lanes):
-                            four = _collect(*_load_six(advance(products, tile * padded + k), out_matrix, out_lanes))
+                            four = _collect(*load_six(advance(products, tile * padded + k), out_matrix, out_lanes))
                             for j in range(4):
                                 store(sums, i * out_row + (4 * tile + j) * outputs + k, four[j])
 
@@ -164,7 +174,7 @@ def _layer_kernel(inputs: int, outputs: int) -> Callable[..., None]:
                 for column in range(min(4 * TILES, width - x)):
                     for k in range(0, outputs, out_lanes):
                         at, offset = column * outputs + k, load(pointer(bias), k, out_lanes)
-                        four = _collect(*_load_six(advance(sums, at), out_row, out_lanes))
+                        four = _collect(*load_six(advance(sums, at), out_row, out_lanes))
                         store(r0, at, max(four[0] + offset, floor))
                         store(r1, at, max(four[1] + offset, floor))
                         store(r2, at, max(four[2] + offset, floor))
@@ -173,11 +183,15 @@ def _layer_kernel(inputs: int, outputs: int) -> Callable[..., None]:
     return run
 
 
+def convolve(source: Tensor, layer: Layer, *, relu: bool, out: Tensor) -> Tensor:
+    _layer_kernel(source.shape[3], len(layer.bias))(source, *layer, 0.0 if relu else -1e30, out)
+    return out
+
+
 def run_net(features: Tensor, layers: list[Layer]) -> Tensor:
     _, height, width, _ = features.shape
     rooms = buffer(features, 2, height * width * max(len(layer.bias) for layer in layers))
     for index, layer in enumerate(layers):
         out = rooms[index % 2, : height * width * len(layer.bias)].view(1, height, width, -1)
-        _layer_kernel(features.shape[3], len(layer.bias))(features, *layer, -1e30 if layer is layers[-1] else 0.0, out)
-        features = out
+        features = convolve(features, layer, relu=layer is not layers[-1], out=out)
     return features

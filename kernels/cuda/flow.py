@@ -11,8 +11,7 @@ from stream_sr.kernels.workspace import buffer
 
 REACH, LOYALTY = tl.constexpr(spec.FLOW_NEIGHBOUR_CELLS), tl.constexpr(spec.FLOW_LOYALTY)
 DAMPING, ONES = tl.constexpr(spec.FLOW_DAMPING), tl.constexpr(1 + spec.BRIGHTNESS_DAMPING)
-OUTLIER, MAX_STEP = tl.constexpr(spec.FLOW_OUTLIER), tl.constexpr(spec.FLOW_MAX_STEP_PX)
-CUT = tl.constexpr(spec.CUT_CORRELATION)
+MAX_STEP, CUT = tl.constexpr(spec.FLOW_MAX_STEP_PX), tl.constexpr(spec.CUT_CORRELATION)
 CELLS = 8  # Per program, side by side.
 sized = triton.jit(do_not_specialize=["height", "width"])
 
@@ -90,12 +89,26 @@ def inherit_flow(current: Tensor, previous: Tensor, coarse: Tensor, search: bool
 
 @sized
 def _state_equations(
-    current: Value, previous: Value, flow: Value, terms: Value, height: Value, width: Value, CELLS: tl.constexpr
-) -> None:
+    current: Value, other: Value, flow: Value, terms: Value, height: Value, width: Value,
+    CELLS: tl.constexpr, SCALE: tl.constexpr, OUTLIER: tl.constexpr,
+) -> None:  # fmt: skip
+    """`other` is the previous frame or, with a SCALE above 1, the last output, which then gives the gradients too."""
     y, x, _, at, size, inside = _cells(height, width, CELLS)
     dy, dx, brightness = tl.load(flow + at), tl.load(flow + size + at), tl.load(flow + 2 * size + at)
-    error = read(current, y, x, height, width) - brightness - read_moved(previous, y, x, dy, dx, height, width)
-    gy, gx = gradients(current, y, x, height, width)
+    error = read(current, y, x, height, width) - brightness
+    if SCALE == 1:
+        gy, gx = gradients(current, y, x, height, width)
+    else:
+        gy, gx = tl.zeros_like(error), tl.zeros_like(error)
+    for i in tl.static_range(SCALE):
+        for j in tl.static_range(SCALE):
+            site = read_moved(
+                other, SCALE * y + i, SCALE * x + j, SCALE * dy, SCALE * dx, SCALE * height, SCALE * width
+            )
+            error -= site * (1 / (SCALE * SCALE))
+            if SCALE > 1:
+                gy += site * ((1.0 * (i == SCALE - 1) - 1.0 * (i == 0)) / (SCALE - 1))
+                gx += site * ((1.0 * (j == SCALE - 1) - 1.0 * (j == 0)) / (SCALE - 1))
     yy, yx, xx = cell_mean(gy * gy) + DAMPING, cell_mean(gy * gx), cell_mean(gx * gx) + DAMPING
     y1, x1, vote = cell_mean(gy), cell_mean(gx), 1 / (cell_mean(error * error) + OUTLIER)
     ye = cell_mean(gy * error) + yy * dy + yx * dx + y1 * brightness
@@ -134,13 +147,23 @@ def _solve_equations(terms: Value, flow: Value, out: Value, height: Value, width
     tl.store(out + 2 * size + at, e1 - (y1 * dy + x1 * dx) * inverse, mask=inside)
 
 
-def flow_step(current: Tensor, previous: Tensor, flow: Tensor) -> Tensor:
-    shape = spec.cells(current)
+def _lucas_kanade(current: Tensor, other: Tensor, flow: Tensor, outlier: float) -> Tensor:
+    shape, scale = spec.cells(current), other.shape[1] // current.shape[1]
     terms, out = buffer(flow, 9, *shape), buffer(flow, *flow.shape)
-    arguments = current, previous, flow, terms, *current.shape[1:]
-    common.launch(_state_equations, tiles(*shape, 1, CELLS), *arguments, CELLS=CELLS, num_warps=1)
+    arguments = current, other, flow, terms, *current.shape[1:]
+    common.launch(
+        _state_equations, tiles(*shape, 1, CELLS), *arguments, CELLS=CELLS, SCALE=scale, OUTLIER=outlier, num_warps=1
+    )
     common.launch(_solve_equations, tiles(*shape, 4, 32), terms, flow, out, *shape)
     return out
+
+
+def flow_step(current: Tensor, previous: Tensor, flow: Tensor) -> Tensor:
+    return _lucas_kanade(current, previous, flow, spec.FLOW_OUTLIER)
+
+
+def refine_flow(current: Tensor, last: Tensor, flow: Tensor) -> Tensor:
+    return _lucas_kanade(current, last, flow, spec.REFINE_OUTLIER)
 
 
 @sized

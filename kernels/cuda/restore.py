@@ -11,7 +11,7 @@ from stream_sr.kernels.cuda.common import NET_DTYPE, Value, clamp, tile, tiles
 from stream_sr.kernels.spec import Layer
 from stream_sr.kernels.workspace import buffer
 
-GAIN, CUES = tl.constexpr(spec.FEATURE_GAIN), tl.constexpr(spec.CUES)
+GAIN, CUES, GATES = tl.constexpr(spec.FEATURE_GAIN), tl.constexpr(spec.CUES), tl.constexpr(spec.GATES)
 DEPTH = 32  # Of one matrix product.
 NET_PIXELS, NET_WARPS, NET_STAGES = 128, 4, 3
 
@@ -69,7 +69,7 @@ def run_net(features: Tensor, layers: list[Layer]) -> Tensor:
 @triton.jit
 def _gate(logit: Value) -> Value:
     logit = logit.to(tl.float32)
-    return 0.5 + 0.5 * logit * tl.rsqrt(1 + logit * logit)
+    return logit * tl.rsqrt(1 + logit * logit)
 
 
 @triton.jit
@@ -84,12 +84,20 @@ def _compose(
         y % side * side + x % side,
         y // SCALE % 2 * 2 + x // SCALE % 2,
     )
-    verdict += block * VERDICTS
-    change = tl.load(verdict + 8 + site, mask=inside).to(tl.float32)
+    verdict, details = verdict + block * VERDICTS, features + block * CHANNELS + (CUES + 4)
+    change = tl.load(verdict + 4 * GATES + site, mask=inside).to(tl.float32)
     for k in tl.static_range((CHANNELS - CUES - 4) // (side * side)):
-        detail = tl.load(features + block * CHANNELS + (CUES + 4 + k * side * side) + site, mask=inside)
-        change += _gate(tl.load(verdict + 4 * k + pixel, mask=inside)) * detail
-    picture = tl.load(base + y * width + x, mask=inside) + change * (1 / GAIN)
+        detail = tl.load(details + k * side * side + site, mask=inside)
+        change += (0.5 + 0.5 * _gate(tl.load(verdict + 4 * k + pixel, mask=inside))) * detail
+
+    plain = tl.load(base + y * width + x, mask=inside)
+    mismatch, slope = tl.zeros_like(plain), plain
+    for k in tl.static_range(SCALE * SCALE):
+        row, column = y // SCALE * SCALE + k // SCALE, x // SCALE * SCALE + k % SCALE
+        mismatch += tl.load(details + row % side * side + column % side, mask=inside).to(tl.float32)
+        slope -= tl.load(base + row * width + column, mask=inside) * (1 / (SCALE * SCALE))
+    change += _gate(tl.load(verdict + 8 + pixel, mask=inside)) * mismatch * (1 / (SCALE * SCALE))
+    picture = plain + _gate(tl.load(verdict + 12 + pixel, mask=inside)) * slope + change * (1 / GAIN)
     tl.store(out + y * width + x, clamp(picture, 0.0, 1.0), mask=inside)
 
 

@@ -7,7 +7,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from stream_sr.kernels import spec
-from stream_sr.kernels.reference.geometry import coordinates, extend, pool, round_up, sample, spread, to_blocks
+from stream_sr.kernels.reference.geometry import (
+    box_mean,
+    coordinates,
+    extend,
+    pool,
+    round_up,
+    sample,
+    spread,
+    to_blocks,
+)
 from stream_sr.kernels.reference.register import follow
 from stream_sr.kernels.spec import BLOCK, CELL, LEVEL, FusionWeights
 
@@ -68,8 +77,8 @@ def gather(
     link = links[:, 0]
     y, x = ((axis + 0.5) * CELL / spec.NOISE_REGION - 0.5 for axis in coordinates(link))
     octaves = sample(noise, y.expand_as(link[:, 0]), x)
-    variance = (spec.NOISE_FLOOR * LEVEL) ** 2 * torch.exp2(2 * octaves)
-    contrast = current - F.avg_pool2d(extend(current, 1, 1), 3, stride=1)
+    variance = spec.FLOOR_VARIANCE * torch.exp2(2 * octaves)
+    contrast = current - box_mean(current)
     texture = pool(contrast**2, CELL)
     contrast = to_blocks(contrast * spec.FEATURE_GAIN)
 
@@ -96,9 +105,7 @@ def add_last(
     gathered: Gathered, current: Tensor, base: Tensor, last: Tensor, link: Tensor, weights: FusionWeights
 ) -> Tensor:
     scale = base.shape[1] // current.shape[1]
-    dy, dx, brightness = spread(link[:, :3], CELL * scale).unbind(1)
-    y, x = coordinates(base)
-    carried = sample(last, y + scale * dy, x + scale * dx, "bicubic") + brightness
+    carried = follow(last, link, scale, "bicubic")
     error = pool(carried, scale) - current
     seen = _visibility(error, link, gathered.variance, gathered.texture, weights.visibility[0])
     detail = to_blocks(spread(seen * spec.FEATURE_GAIN, scale) * (carried - base), scale)

@@ -2,7 +2,6 @@
 
 import torch
 import torch.nn.functional as F
-from kornia.geometry.transform import remap
 from torch import Tensor
 
 from stream_sr.kernels.spec import BLOCK
@@ -18,7 +17,7 @@ def sample(image: Tensor, y: Tensor, x: Tensor, mode: str = "bilinear") -> Tenso
     """Read (B, H, W) at positions that broadcast to (B, h, w)."""
     height, width = image.shape[-2:]
     y, x = torch.broadcast_tensors((2 * y + 1) / height - 1, (2 * x + 1) / width - 1)
-    return remap(image[:, None], x, y, mode, "border", align_corners=False, normalized_coordinates=True)[:, 0]
+    return F.grid_sample(image[:, None], torch.stack([x, y], -1), mode, "border", align_corners=False)[:, 0]
 
 
 def extend(image: Tensor, before: int, after: int) -> Tensor:
@@ -44,6 +43,11 @@ def spread(values: Tensor, factor: int) -> Tensor:
 def pool(values: Tensor, factor: int) -> Tensor:
     """The mean of each square of the last two axes."""
     return F.avg_pool2d(values, factor)
+
+
+def box_mean(image: Tensor) -> Tensor:
+    """The mean of the 3x3 around each pixel."""
+    return F.avg_pool2d(extend(image, 1, 1), 3, stride=1)
 
 
 def to_blocks(image: Tensor, scale: int = 1) -> Tensor:

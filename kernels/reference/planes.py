@@ -1,9 +1,10 @@
-"""Plain enlargement, and the way back to stored samples."""
+"""Plain enlargement and denoising, and the way from stored samples and back."""
 
 import torch
 from torch import Tensor
 
-from stream_sr.kernels.reference.geometry import extend
+from stream_sr.kernels import spec
+from stream_sr.kernels.reference.geometry import box_mean, extend, spread
 
 
 def enlarge(planes: Tensor, taps: Tensor) -> Tensor:
@@ -15,6 +16,14 @@ def enlarge(planes: Tensor, taps: Tensor) -> Tensor:
     result = sum(rows[..., k : k + width, None] * taps[1, :, k] for k in range(5))
     assert isinstance(result, Tensor)
     return result.flatten(3).flatten(1, 2)
+
+
+def denoise(image: Tensor, octaves: Tensor) -> Tensor:
+    """Lee's local Wiener filter: detail is kept as far as it stands above the noise, which `estimate_noise` gave."""
+    noise = spread(spec.FLOOR_VARIANCE * (torch.exp2(2 * octaves) - 1), spec.NOISE_REGION)
+    detail = image - box_mean(image)
+    share = noise[:, : image.shape[1], : image.shape[2]] / (box_mean(detail**2) + spec.TINY_VARIANCE)
+    return image - detail * share.clamp(max=1)
 
 
 def pack(planes: Tensor, luma: Tensor | None, peak: int, out: Tensor) -> Tensor:

@@ -85,11 +85,11 @@ def rigid_flow(image: Tensor, motion: Tensor, grid: Grid) -> Tensor:
     return torch.stack([dy, dx, torch.zeros_like(dy)], 1)
 
 
-def follow(image: Tensor, flow: Tensor) -> Tensor:
-    """Bring an older image onto the current one's cells. `flow` starts with the channels (dy, dx, brightness)."""
-    dy, dx, brightness = spread(flow[:, :3], CELL).unbind(1)
+def follow(image: Tensor, flow: Tensor, scale: int = 1, mode: str = "bilinear") -> Tensor:
+    """Bring an older image, `scale` times enlarged, onto the current cells. `flow` starts with (dy, dx, brightness)."""
+    dy, dx, brightness = spread(flow[:, :3], CELL * scale).unbind(1)
     y, x = coordinates(dy)
-    return sample(image, y + dy, x + dx) + brightness
+    return sample(image, y + scale * dy, x + scale * dx, mode) + brightness
 
 
 def inherit_flow(current: Tensor, previous: Tensor, coarse: Tensor, search: bool) -> Tensor:
@@ -113,14 +113,25 @@ def inherit_flow(current: Tensor, previous: Tensor, coarse: Tensor, search: bool
 
 
 def flow_step(current: Tensor, previous: Tensor, flow: Tensor) -> Tensor:
-    """One Lucas-Kanade step on the flow (B, 3, h, w) from `current` to `previous`: dy, dx and brightness per cell.
-
-    Each cell states linear equations for its flow, and then solves those of its 3x3 neighbourhood, in which cells
-    that match badly have little say.
-    """
+    """One Lucas-Kanade step on the flow (B, 3, h, w) from `current` to `previous`: dy, dx and brightness per cell."""
     current = round_up(current, CELL)
-    error = current - follow(previous, flow)
-    gy, gx = gradients(current)
+    return _lucas_kanade(current - follow(previous, flow), *gradients(current), flow, spec.FLOW_OUTLIER)
+
+
+def refine_flow(current: Tensor, last: Tensor, flow: Tensor) -> Tensor:
+    """A further step, to the last output as this frame's pixels would see it. `current` is in whole cells.
+
+    The output has less noise than the last frame did, and predicts this frame's aliasing, so nothing is smoothed.
+    """
+    scale = last.shape[1] // current.shape[1]
+    sites = follow(last, flow, scale).unflatten(2, (-1, scale)).unflatten(1, (-1, scale))
+    gy = (sites[:, :, -1] - sites[:, :, 0]).sum(3) / (scale - 1)
+    gx = (sites[..., -1] - sites[..., 0]).sum(2) / (scale - 1)
+    return _lucas_kanade(current - sites.mean((2, 4)), gy, gx, flow, spec.REFINE_OUTLIER)
+
+
+def _lucas_kanade(error: Tensor, gy: Tensor, gx: Tensor, flow: Tensor, outlier: float) -> Tensor:
+    """Each cell states linear equations for its flow, and solves those of the 3x3 around it, by how well they match."""
     products = [gy * gy, gy * gx, gx * gx, gy, gx, gy * error, gx * error, error, error * error]
     yy, yx, xx, y1, x1, ye, xe, e1, ee = pool(torch.stack(products, 1), CELL).unbind(1)
     yy, xx, ones = yy + spec.FLOW_DAMPING, xx + spec.FLOW_DAMPING, torch.full_like(yy, 1 + spec.BRIGHTNESS_DAMPING)
@@ -130,7 +141,7 @@ def flow_step(current: Tensor, previous: Tensor, flow: Tensor) -> Tensor:
         xe + yx * dy + xx * dx + x1 * brightness,
         e1 + y1 * dy + x1 * dx + ones * brightness,
     ]
-    vote = 1 / (ee + spec.FLOW_OUTLIER)
+    vote = 1 / (ee + outlier)
     terms = torch.stack([yy, yx, xx, y1, x1, ones, *sides], 1) * vote[:, None]
     yy, yx, xx, y1, x1, ones, ye, xe, e1 = smooth(terms.flatten(0, 1)).view_as(terms).unbind(1)
 

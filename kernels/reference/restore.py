@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from stream_sr.kernels.reference.geometry import from_blocks, spread
-from stream_sr.kernels.spec import BLOCK, CUES, FEATURE_GAIN, Layer
+from stream_sr.kernels.reference.geometry import from_blocks, spread, to_blocks
+from stream_sr.kernels.spec import BLOCK, CUES, FEATURE_GAIN, GATES, Layer
 
 
 def prepare_layer(layer: Layer) -> Layer:
@@ -22,14 +22,22 @@ def run_net(features: Tensor, layers: list[Layer]) -> Tensor:
 
 
 def compose(base: Tensor, features: Tensor, verdict: Tensor) -> Tensor:
-    """Add to `base` the net's residual, and as much of each fused detail as the net's gates let through."""
+    """Add to `base` the net's residual, and as much of four pictures as its gates say for each input pixel.
+
+    Two gates, 0..1, pass the last output's detail and the window's. Two more, -1..1, scale the part of the former that
+    this frame's pixels can check, and the slope of `base` within a pixel. A small net cannot form such products itself.
+    """
     pixels = BLOCK**2
     scale = base.shape[1] // (BLOCK * features.shape[1])
     sites = pixels * scale**2
-    verdict = verdict.float()
-    logits = verdict[..., : 2 * pixels]
-    gates = (0.5 + 0.5 * logits * torch.rsqrt(1 + logits**2)).split(pixels, 3)
-    change = from_blocks(verdict[..., 2 * pixels : 2 * pixels + sites], scale)
-    for gate, detail in zip(gates, features[..., CUES + pixels :].split(sites, 3), strict=False):
-        change = change + spread(from_blocks(gate), scale) * from_blocks(detail, scale)
-    return (base + change / FEATURE_GAIN).clamp(0, 1)
+    logits, residual, _ = verdict.float().tensor_split([GATES * pixels, GATES * pixels + sites], 3)
+    on_last, on_window, on_mismatch, on_slope = (logits * torch.rsqrt(1 + logits**2)).split(pixels, 3)
+    to_sites = spread(torch.eye(pixels, device=base.device).view(-1, BLOCK, BLOCK), scale).flatten(1)
+    to_means = to_sites.T @ to_sites / scale**2
+    last, *window = features[..., CUES + pixels :].split(sites, 3)
+    plain = to_blocks(base, scale) * FEATURE_GAIN
+    terms = [(0.5 + 0.5 * on_last, last), (on_mismatch, last @ to_means), (on_slope, plain - plain @ to_means)]
+    picture = plain + residual
+    for gate, detail in terms + [(0.5 + 0.5 * on_window, fused) for fused in window]:
+        picture = torch.addcmul(picture, gate @ to_sites, detail)
+    return from_blocks(picture / FEATURE_GAIN, scale).clamp(0, 1)

@@ -14,14 +14,10 @@ from stream_sr.jobs.job import KEY_TAG, Job
 from stream_sr.jobs.recording import Runner
 from stream_sr.media import png
 from stream_sr.media.container import open_container
-from stream_sr.media.dicom import is_dicom
+from stream_sr.media.footage import SUFFIXES, is_footage
 from stream_sr.media.options import PICTURE_SUFFIXES, Encoding
 from stream_sr.media.plan import FORMATS, HOLDS
 from stream_sr.media.writer import write_errors
-
-VIDEO_ENDINGS = """264 265 3gp asf avi dcm dv flv gif h264 h265 hevc m2t m2ts m2v m4v mjpeg mjpg mkv mod mov mp4 mpeg
-mpg mts mxf nut ogv ts vob webm wmv y4m"""
-SUFFIXES = {f".{ending}" for ending in VIDEO_ENDINGS.split()} | PICTURE_SUFFIXES
 
 
 @dataclass
@@ -148,7 +144,7 @@ def _files(given: Path, output_folder: Path, summary: Summary, runner: Runner) -
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
             try:
-                if path.suffix.lower() in SUFFIXES or (path.name != "DICOMDIR" and is_dicom(path)):
+                if is_footage(path):
                     yield path
                 else:
                     summary.outcomes["not video"] += 1

@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from stream_sr import kernels
+from stream_sr.border import Border, Box
 from stream_sr.devices import Stopwatch
 from stream_sr.kernels import filters
 from stream_sr.kernels.reference.geometry import round_up
-from stream_sr.kernels.spec import CELL, CUES
+from stream_sr.kernels.spec import BLOCK, CELL, CUES
+from stream_sr.kernels.workspace import buffer
 from stream_sr.models import store
 from stream_sr.registration import build_pyramid, register
 from stream_sr.settings import Settings
@@ -27,8 +30,8 @@ class History:
 
 
 class Fusion:
-    def __init__(self, settings: Settings, device: torch.device) -> None:
-        self.kernels = kernels.select(device)
+    def __init__(self, settings: Settings, device: torch.device, backend: kernels.Backend = None) -> None:
+        self.kernels = backend or kernels.select(device)
         assert settings.model_path
         self.stopwatch = Stopwatch(device)
         self._settings = settings
@@ -38,7 +41,9 @@ class Fusion:
         self._taps = filters.interpolation_taps(settings.scale).to(device)
         self._profile = torch.zeros(6, device=device)
         self._history: History | None = None
-        self.features: Tensor | None = None
+        self._border = Border()
+        self._place: tuple[tuple[int, ...], Box | None] = (), None  # The frame's size, and the part that is enhanced.
+        self._features: Tensor | None = None
         self.set_sharpness(settings.sharpen_strength)
 
     def set_sharpness(self, strength: float) -> None:
@@ -46,39 +51,62 @@ class Fusion:
         self._profile.copy_(filters.profile_ratio(strength))
 
     def __call__(self, luma: Tensor) -> Tensor:
-        k, mark = self.kernels, self.stopwatch.mark
+        # A GPU does the whole frame: its graph is fixed, and must not wait for the host to look.
+        box = self._border.picture(luma.numpy()) if luma.is_cpu else None
+        if (luma.shape, box) != self._place:
+            self._place, self._history = (luma.shape, box), None
+        if box is None:
+            return self._enhance(luma)
+        k, scale = self.kernels, self._settings.scale
+        inner, large = buffer(luma, *luma[box].shape), k.enlarge(luma[None], self._taps)[0]
+        k.copy([luma[box]], [inner])
+        part = large[tuple(slice(scale * span.start, scale * span.stop) for span in box)]
+        k.copy([self._enhance(inner)[: part.shape[0], : part.shape[1]]], [part])
+        return large
+
+    def _enhance(self, luma: Tensor) -> Tensor:
+        k, mark, scale = self.kernels, self.stopwatch.mark, self._settings.scale
         current = round_up(luma[None], CELL)
         pyramid = build_pyramid(k, current)
         past = self._history_for(pyramid)
+        last = current.new_zeros(1, *(scale * side for side in current.shape[1:])) if past.last is None else past.last
         flow, motion = register(k, pyramid, past.pyramid, self._settings.motion)
+        if self._settings.motion == "flow":
+            flow = k.refine_flow(current, last, flow)
         links = k.chain(flow, motion, past.warm, past.links)
         mark("register")
 
         base = k.enlarge(current, self._taps)
-        last = base if past.last is None else past.last
-        self.features = k.fuse(current, base, past.window, last, links, k.estimate_noise(current), self._weights)
+        self._features = k.fuse(current, base, past.window, last, links, k.estimate_noise(current), self._weights)
         mark("fuse")
 
-        picture = k.compose(base, self.features, k.run_net(self.features, self._layers))
+        picture = k.compose(base, self._features, k.run_net(self._features, self._layers))
         self._remember(past, current, pyramid, links, picture)
         mark("restore")
 
         if self._sharpens:
-            picture = k.sharpen(picture, self._profile, self._settings.scale)
+            picture = k.sharpen(picture, self._profile, scale)
             mark("sharpen")
         return picture[0]
 
     def reset(self) -> None:
+        self._border = Border()
         if self._history:
             self._history.warm.zero_()
 
     def contribution(self) -> Tensor | None:
         """Per block, 0..1: how far the last output agreed with the last frame, and so was offered to the net."""
-        return None if self.features is None else self.features[0, :, :, CUES - 1].float()
+        if self._features is None:
+            return None
+        (height, width), box = self._place
+        seen = self._features[0, :, :, CUES - 1].float()
+        top, left = (span.start // BLOCK for span in box) if box else (0, 0)
+        rows, columns = (-(-side // CELL) * (CELL // BLOCK) for side in (height, width))
+        return F.pad(seen, (left, columns - left - seen.shape[1], top, rows - top - seen.shape[0]))
 
     def _history_for(self, pyramid: list[Tensor]) -> History:
         full = pyramid[0]
-        if self._history is None or self._history.pyramid[0].shape != full.shape:
+        if self._history is None:
             frames, (_, height, width) = len(self._weights.age), full.shape
             self._history = History(
                 pyramid=[torch.zeros_like(level) for level in pyramid],

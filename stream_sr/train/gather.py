@@ -1,6 +1,6 @@
 """Reads pictures and recordings into training material of bounded size."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -10,10 +10,10 @@ import numpy as np
 
 from stream_sr.errors import StreamSRError
 from stream_sr.media.clock import ticks
+from stream_sr.media.footage import is_footage
 from stream_sr.media.reader import Reader
 from stream_sr.models.material import SOURCE_SIDE_PX, Material
 
-SUFFIXES = "avi bmp dcm jpeg jpg m2ts m4v mkv mov mp4 mpeg mpg mts png tif tiff ts webm webp wmv y4m".split()
 CLIP_FRAMES = 40
 MAX_CLIPS = 128  # With the two limits beside it, material takes about 2 GB at most.
 MAX_FILES = 2000
@@ -24,7 +24,7 @@ def list_files(data: list[Path]) -> list[Path]:
     found = []
     for path in data:
         if path.is_dir():
-            inside = (file for file in path.rglob("[!.]*") if file.suffix[1:].lower() in SUFFIXES and file.is_file())
+            inside = (file for file in path.rglob("[!.]*") if file.is_file() and is_footage(file))
             if not (files := sorted(inside, key=lambda file: (file.name, file))):
                 raise StreamSRError(f"{path} holds no pictures or videos.")
             found += files
@@ -33,15 +33,24 @@ def list_files(data: list[Path]) -> list[Path]:
     return found
 
 
-def read_material(files: list[Path], seed: int) -> Material:
-    """Each picture, and runs of frames from all along each recording; past the limits, a random choice of them."""
+def read_material(files: list[Path], seed: int, *, named: list[Path], note: Callable[[str], None]) -> Material:
+    """Each picture, and runs of frames from all along each recording; past the limits, a random choice of them.
+
+    A file that cannot be opened is passed over with a note, unless the user `named` it.
+    """
     rng = np.random.default_rng(seed)
     pictures: list[np.ndarray] = []
     places: list[tuple[Path, float, int]] = []
     for index in np.sort(rng.permutation(len(files))[:MAX_FILES]):
-        reader = Reader(files[index])
-        with closing(iter(reader)) as frames:
-            opening = sum(1 for _ in islice(frames, 2 * CLIP_FRAMES))
+        try:
+            reader = Reader(files[index])
+            with closing(iter(reader)) as frames:
+                opening = sum(1 for _ in islice(frames, 2 * CLIP_FRAMES))
+        except StreamSRError as error:
+            if files[index] in named:
+                raise
+            note(f"passed over: {error}")
+            continue
         if opening == 1:
             pictures.append(_lumas([reader.first], PICTURE_SIDE_PX, rng)[0])
             continue
