@@ -82,7 +82,11 @@ def make_cases(
         "inherit_flow": [(ours, theirs, flow[..., ::2, ::2].contiguous() / 2, search) for search in (True, False)],
         "flow_step": [(ours, theirs, flow * 0.9)],
         "refine_flow": [(current, last, flow * 0.9)],
-        "chain": [(flow * 3, motion, warm, links), (flow, motion * 0, warm, links), (flow, motion, warm * 0, links)],
+        "chain": [
+            (flow * flow.new_tensor([3, 3, 30])[:, None, None], motion, warm, links),
+            (flow, motion * 0, warm, links),
+            (flow, motion, warm * 0, links),
+        ],
         "estimate_noise": [(ours,)],
         "denoise": [(ours, r.estimate_noise(ours))],
         "enlarge": [(raw[:2], taps)],

@@ -29,6 +29,7 @@ MOTION_SIZE = 9  # (ty, tx, ayy, ayx, axy, axx, hy, hx, correlation): a homograp
 ECC_DAMPING = 1e-3  # Relative; keeps a step short along directions that the picture says little about.
 ECC_FLAT = (2 * LEVEL) ** 2  # Two pictures with less variance than this count as alike.
 CUT_CORRELATION = 0.5  # Registered frames that correlate less than this belong to different shots.
+FLASH = 14 * LEVEL  # A cell whose brightness jumps by this much has another contrast too, and starts afresh.
 
 FLOW_DAMPING = (0.5 * LEVEL) ** 2  # A cell with a weaker gradient than this mostly keeps its flow.
 BRIGHTNESS_DAMPING = 0.3  # Holds back the brightness term, which a plain ramp cannot tell from motion.

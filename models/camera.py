@@ -14,6 +14,7 @@ from stream_sr.models.dice import Dice
 from stream_sr.models.scenes import blur
 
 H264_SHARE, MJPEG_SHARE = 0.25, 0.04
+FAINTEST_NOISE = 3.2  # In levels. Less cannot be told from the truth's own grain, and is left in the picture.
 
 
 def to_bytes(frames: Tensor) -> Tensor:
@@ -35,12 +36,12 @@ def record(
     shuffled = torch.from_numpy(rng.permutation(count)).to(truth.device)
     h264, mjpeg, _ = shuffled.tensor_split([round(count * H264_SHARE), round(count * (H264_SHARE + MJPEG_SHARE))])
     noisy = dice.chance(torch.where(optics < 0.38, 0.15, 0.5))
-    # Fainter noise cannot be told from the truth's own grain, and is left in the picture.
-    sigma = noisy * torch.where(dice.chance(0.8), dice.uniform(2.8, 5.5), dice.log_uniform(2.8, 14))
-    sigma[h264] = dice.uniform(0, 3.6)[h264]
+    sigma = torch.where(dice.chance(0.8), dice.uniform(FAINTEST_NOISE, 5.5), dice.log_uniform(FAINTEST_NOISE, 14))
     shot = torch.lerp(torch.ones_like(low), (2 * low).clamp(min=0).sqrt(), dice.chance(0.3) * dice.uniform())
-    noise = blur(dice.normal(frames, size, size), dice.chance(0.12) * dice.uniform(0.3, 0.7))
-    low = to_bytes(low + noise * shot * sigma * LEVEL)
+    levels = noisy * (sigma * shot).clamp(min=FAINTEST_NOISE)
+    levels[h264] = (dice.uniform(0, 3.6) * shot)[h264]
+    noise = blur(dice.normal(frames, size, size), (dice.chance(0.4) & (sigma > 5)) * dice.uniform(0.3, 0.6))
+    low = to_bytes(low + noise / noise.std((1, 2, 3), keepdim=True) * levels * LEVEL)
 
     time = torch.arange(frames, device=truth.device)
     repeated = (dice.chance(0.06) & dice.chance(dice.uniform(0.1, 1), frames))[..., 0, 0]

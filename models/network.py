@@ -55,6 +55,15 @@ class FusionNet(nn.Module):
     def fusion_weights(self) -> FusionWeights:
         return FusionWeights(self.kernel.table(), self.log_visibility.exp(), self.log_age.exp())
 
+    def cautious_weights(self) -> FusionWeights:
+        """For use: a pixel's mismatch with the last output counts several times what it did in training.
+
+        Squared error accepts a faint trace of what has gone, for a few hundredths of a dB. A surgeon does not.
+        """
+        weights = self.fusion_weights()
+        weights.visibility[0, 0] *= self.architecture.scale + 1
+        return weights
+
     def layers(self) -> list[Layer]:
         return [Layer(conv.get_parameter("weight"), conv.get_parameter("bias")) for conv in self.convs]
 

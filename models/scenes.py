@@ -147,10 +147,11 @@ class Studio:
         """The truth is itself a camera's picture: it clips, has its edges enhanced, and has grain."""
         dice, frames = self._dice, frames.clamp(0, 1)
         frames = frames + dice.chance(0.3) * dice.uniform(0.1, 1.0) * (frames - blur(frames, dice.uniform(0.5, 1.3)))
-        grain = blur(dice.normal(FRAMES, self._side, self._side), dice.uniform(0.25, 0.7))
-        return (
-            frames + grain / grain[:, :1].std((2, 3), keepdim=True) * dice.chance(0.5) * dice.uniform(0.2, 3.4) * LEVEL
-        )
+        size_px = dice.uniform(0.25, 0.7)
+        grain = blur(dice.normal(FRAMES, self._side, self._side), size_px)
+        # Coarse grain can be stronger than fine grain before it looks like the noise that is to be removed.
+        levels = dice.chance(0.55) * (0.2 + dice.uniform() ** 1.5 * (1 + 9 * size_px))
+        return frames + grain / grain[:, :1].std((2, 3), keepdim=True) * levels * LEVEL
 
     def _mishaps(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Cuts, flashes, and small things that show for one frame and must neither fade nor linger."""

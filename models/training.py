@@ -16,7 +16,7 @@ ERROR_FLOOR = 10**-4.6  # 46 dB: a crop that is already this good has little say
 ERROR_POWER = 0.2
 TYPICAL_ERROR = 1e-3
 SPOT_EMPHASIS = 12.0  # How much more an error counts where a spot shows, or has just been.
-HARM_EMPHASIS = 4.0  # And where it is worse than bicubic's: in doubt whether grain is noise, the net leaves it.
+HARM_EMPHASIS = 8.0  # And where it is worse than bicubic's: in doubt whether grain is noise, the net leaves it.
 WARM_UP_SHARE = 0.02
 # At a sequence's end, the chance of going round again. Fixed scenes often do, which teaches not to drift.
 REPEAT_CHANCE, FIXED_REPEAT_CHANCE = 0.05, 0.4

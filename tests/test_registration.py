@@ -68,3 +68,21 @@ def test_noise_is_measured_beside_a_black_border(backend, levels):
     estimate = NOISE_FLOOR * 2 ** backend.estimate_noise(image)
     # A patch that is partly black reads low, which errs towards keeping detail.
     assert ((estimate > 0.6 * levels) & (estimate < 1.25 * levels)).all()
+
+
+@backends
+@pytest.mark.parametrize(("levels", "share"), [(5, 1), (40, 0), (-40, 0)])
+def test_a_flash_voids_the_earlier_frames_and_a_flicker_does_not(backend, levels, share):
+    current, previous, _ = filmed(0.3, 0.5)
+    flow, motion = registered(backend, current + levels * LEVEL, previous)
+    links = backend.chain(flow, motion, torch.ones(1), torch.zeros(1, 1, 4, *flow.shape[2:]))
+    assert links[0, 0, 3].mean() == pytest.approx(share, abs=0.05)
+
+
+@backends
+@pytest.mark.parametrize("scale", [2, 3, 4])
+def test_the_last_output_gives_a_finer_flow_than_the_last_frame_on_aliased_video(backend, scale):
+    fine = torch.rand(1, 48 * scale + 1, 64 * scale + 1, generator=torch.Generator().manual_seed(0))
+    current, last = pool(fine[:, 1:, 1:], scale), fine[:, :-1, :-1].contiguous()
+    flow, truth = registered(backend, current, pool(last, scale)).flow, torch.full((1, 2, 1, 1), 1 / scale)
+    assert error_px(backend.refine_flow(current, last, flow), truth) < 0.7 * error_px(flow, truth)

@@ -1,5 +1,6 @@
 """Nothing is invented, hidden or left behind, at any preset and scale."""
 
+import cv2
 import numpy as np
 import pytest
 
@@ -22,13 +23,23 @@ def test_no_frame_falls_below_bicubic(upscaler):
     assert min(trust.worst_frame_db(upscaler, truth, condition) for condition in CONDITIONS) > -0.1
 
 
+def test_a_flash_does_not_get_a_tissues_grain_cleaned_away(upscaler, scale):
+    grain = np.stack(
+        [cv2.GaussianBlur(each, None, 0.3 * scale) for each in np.random.default_rng(0).normal(size=(8, 144, 192))]
+    )
+    truth = 80 + 2.5 * grain / grain.std()
+    truth[5] = truth[5] * 1.8 + 40
+    assert trust.worst_frame_db(upscaler, truth.round().astype(np.uint8), "box") > -0.1
+
+
 @pytest.mark.parametrize("scene", ["flat", "moving"])
 def test_a_spot_shows_in_its_own_frame_alone(upscaler, scene):
     truth = trust.generated_truth()
     during, after = trust.spot_contrast(upscaler, np.full_like(truth, 128) if scene == "flat" else truth)
     assert during.min() >= 0.8
-    # Noise alone moves one spot's figure by some 4% of its contrast, so what lingers is judged by the mean.
-    assert abs(after.mean()) < 0.1
+    # Noise alone moves one spot's figure by some 4% of its contrast, so the few highest are not judged.
+    assert abs(after.mean()) < 0.05
+    assert np.quantile(after, 0.8) < 0.1
 
 
 def test_earlier_frames_add_detail_and_calm_flicker(upscaler, scale):

@@ -231,7 +231,7 @@ def _chain(turns: Turns, flow: Array, motion: Array, warm: Array, links: Array, 
         for x in range(width):
             dy, dx, brightness = flow[0, 0, y, x], flow[0, 1, y, x], flow[0, 2, y, x]
             row, column = math.floor(y + dy / CELL + 0.5), math.floor(x + dx / CELL + 0.5)
-            valid = same_shot * f32(0 <= row < height and 0 <= column < width)
+            valid = same_shot * f32(0 <= row < height and 0 <= column < width and abs(brightness) < spec.FLASH)
             out[0, 0, 0, y, x], out[0, 0, 1, y, x], out[0, 0, 2, y, x], out[0, 0, 3, y, x] = dy, dx, brightness, valid
             row, column = clamp(row, 0, height - 1), clamp(column, 0, width - 1)
             for k in range(1, links.shape[1]):

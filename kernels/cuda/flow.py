@@ -11,7 +11,7 @@ from stream_sr.kernels.workspace import buffer
 
 REACH, LOYALTY = tl.constexpr(spec.FLOW_NEIGHBOUR_CELLS), tl.constexpr(spec.FLOW_LOYALTY)
 DAMPING, ONES = tl.constexpr(spec.FLOW_DAMPING), tl.constexpr(1 + spec.BRIGHTNESS_DAMPING)
-MAX_STEP, CUT = tl.constexpr(spec.FLOW_MAX_STEP_PX), tl.constexpr(spec.CUT_CORRELATION)
+MAX_STEP, CUT, FLASH = tl.constexpr(spec.FLOW_MAX_STEP_PX), tl.constexpr(spec.CUT_CORRELATION), tl.constexpr(spec.FLASH)
 CELLS = 8  # Per program, side by side.
 sized = triton.jit(do_not_specialize=["height", "width"])
 
@@ -174,9 +174,10 @@ def _chain(
     at, size = y * width + x, height * width
     dy, dx = read(flow, y, x, height, width), read(flow + size, y, x, height, width)
     row, column = tl.floor(y + dy / CELL + 0.5).to(tl.int32), tl.floor(x + dx / CELL + 0.5).to(tl.int32)
-    valid = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+    brightness = read(flow + 2 * size, y, x, height, width)
+    valid = (row >= 0) & (row < height) & (column >= 0) & (column < width) & (tl.abs(brightness) < FLASH)
     same_shot = tl.where(tl.load(motion + 8) > CUT, tl.load(warm), 0.0)
-    link = (dy, dx, read(flow + 2 * size, y, x, height, width), tl.where(valid, same_shot, 0.0))
+    link = (dy, dx, brightness, tl.where(valid, same_shot, 0.0))
     for c in tl.static_range(4):
         tl.store(out + c * size + at, link[c], mask=inside)
         for k in tl.static_range(1, DEPTH):

@@ -160,13 +160,15 @@ def chain(flow: Tensor, motion: Tensor, warm: Tensor, links: Tensor) -> Tensor:
     """Extend the last frame's links by this frame's flow.
 
     Links are (B, K, 4, h, w): dy, dx, brightness and validity, from each cell to the frames 1 to K steps back.
-    A link is void before the first frame (`warm` is 0), across a cut, and where it leaves the picture.
+    A link is void before the first frame (`warm` is 0), across a cut or a flash, and where it leaves the picture.
     """
     height, width = flow.shape[2:]
     y, x = coordinates(flow)
     y, x = (y + flow[:, 0] / CELL + 0.5).floor(), (x + flow[:, 1] / CELL + 0.5).floor()
     same_shot = warm * (motion[:, 8] > spec.CUT_CORRELATION)
-    valid = ((y >= 0) & (y < height) & (x >= 0) & (x < width)) * same_shot[:, None, None]
+    valid = ((y >= 0) & (y < height) & (x >= 0) & (x < width) & (flow[:, 2].abs() < spec.FLASH)) * same_shot[
+        :, None, None
+    ]
     first = torch.cat([flow, valid[:, None]], 1)[:, None]
     cell = (y.clamp(0, height - 1) * width + x.clamp(0, width - 1)).long().flatten(1)
     older = links[:, :-1].flatten(3)

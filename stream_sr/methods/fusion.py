@@ -11,11 +11,14 @@ from stream_sr.border import Border, Box
 from stream_sr.devices import Stopwatch
 from stream_sr.kernels import filters
 from stream_sr.kernels.reference.geometry import round_up
-from stream_sr.kernels.spec import BLOCK, CELL, CUES
+from stream_sr.kernels.spec import BLOCK, CELL, CUES, NOISE_OCTAVES, NOISE_REGION, cells
 from stream_sr.kernels.workspace import buffer
 from stream_sr.models import store
 from stream_sr.registration import build_pyramid, register
 from stream_sr.settings import Settings
+
+# In one frame. A flash brings out a tissue's grain, which must not pass for noise that was not there a moment ago.
+MOST_NOISE_RISE_OCTAVES = 0.25
 
 
 @dataclass
@@ -25,7 +28,8 @@ class History:
     pyramid: list[Tensor]
     window: Tensor  # (1, K, H, W): the earlier frames, newest first.
     links: Tensor  # From the last frame to those before it.
-    warm: Tensor  # (1,): 0 voids all the rest.
+    noise: Tensor  # The last frame's estimate.
+    warm: Tensor  # (1,): 0 voids the frames and the last output.
     last: Tensor | None = None  # The last output, before sharpening.
 
 
@@ -36,7 +40,7 @@ class Fusion:
         self.stopwatch = Stopwatch(device)
         self._settings = settings
         net = store.load(settings.model_path, settings.scale).net.requires_grad_(False).to(device)
-        self._weights = net.fusion_weights()
+        self._weights = net.cautious_weights()
         self._layers = [self.kernels.prepare_layer(layer) for layer in net.layers()]
         self._taps = filters.interpolation_taps(settings.scale).to(device)
         self._profile = torch.zeros(6, device=device)
@@ -76,12 +80,13 @@ class Fusion:
         links = k.chain(flow, motion, past.warm, past.links)
         mark("register")
 
-        base = k.enlarge(current, self._taps)
-        self._features = k.fuse(current, base, past.window, last, links, k.estimate_noise(current), self._weights)
+        base, noise = k.enlarge(current, self._taps), k.estimate_noise(current)
+        believed = torch.minimum(noise, past.noise + MOST_NOISE_RISE_OCTAVES)
+        self._features = k.fuse(current, base, past.window, last, links, believed, self._weights)
         mark("fuse")
 
         picture = k.compose(base, self._features, k.run_net(self._features, self._layers))
-        self._remember(past, current, pyramid, links, picture)
+        self._remember(past, current, pyramid, links, noise, picture)
         mark("restore")
 
         if self._sharpens:
@@ -93,6 +98,7 @@ class Fusion:
         self._border = Border()
         if self._history:
             self._history.warm.zero_()
+            self._history.noise.fill_(NOISE_OCTAVES)
 
     def contribution(self) -> Tensor | None:
         """Per block, 0..1: how far the last output agreed with the last frame, and so was offered to the net."""
@@ -112,15 +118,18 @@ class Fusion:
                 pyramid=[torch.zeros_like(level) for level in pyramid],
                 window=full.new_zeros(1, frames, height, width),
                 links=full.new_zeros(1, max(frames, 1), 4, height // CELL, width // CELL),
+                noise=full.new_full((1, *cells(full, NOISE_REGION)), NOISE_OCTAVES),
                 warm=full.new_zeros(1),
             )
         return self._history
 
-    def _remember(self, past: History, current: Tensor, pyramid: list[Tensor], links: Tensor, picture: Tensor) -> None:
+    def _remember(
+        self, past: History, current: Tensor, pyramid: list[Tensor], links: Tensor, noise: Tensor, picture: Tensor
+    ) -> None:
         frames = [current, *past.window.unbind(1)]
         for age in range(len(frames) - 1, 0, -1):
             self.kernels.copy([frames[age - 1]], [frames[age]])
-        self.kernels.copy([*pyramid, links], [*past.pyramid, past.links])
+        self.kernels.copy([*pyramid, links, noise], [*past.pyramid, past.links, past.noise])
         past.warm.fill_(1)
         if past.last is None:
             past.last = picture

@@ -15,7 +15,7 @@ REGION_LR_PX = 4  # The deviation of the window in which errors are compared.
 ROUNDING = (0.3 * LEVEL) ** 2  # Smaller squared errors than 8-bit rounding leaves say nothing.
 MOST_FRAMES = 16  # More add little evidence: they repeat the positions, and the errors, of the first.
 MOST_NOISE = 0.6  # The share of an error that may be put down to noise, whose estimate is rough.
-EVEN_ODDS = 80  # The evidence at which both count alike. More favours soft video, and less sharp video.
+EVEN_ODDS = 50  # The evidence at which both count alike. More favours soft video, and less sharp video.
 BLANK = (0.03 * LEVEL) ** 2  # Where the reference has less texture, a net's faint pattern would show in 16 bits.
 FAINT = (0.75 * LEVEL) ** 2  # What was taken from the reference is put back if it is this faint: it may be grain.
 
