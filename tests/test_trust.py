@@ -1,6 +1,5 @@
 """Nothing is invented, hidden or left behind, at any preset and scale."""
 
-import cv2
 import numpy as np
 import pytest
 
@@ -8,6 +7,7 @@ from bench import trust
 from bench.clips import CONDITIONS, degrade
 from bench.scoreboard import frame_psnrs, resized, upscaled
 from stream_sr import Upscaler, metrics
+from stream_sr.methods import fusion
 from stream_sr.settings import PRESETS, SCALES
 
 pytestmark = [pytest.mark.parametrize("preset", PRESETS), pytest.mark.parametrize("scale", SCALES)]
@@ -23,13 +23,13 @@ def test_no_frame_falls_below_bicubic(upscaler):
     assert min(trust.worst_frame_db(upscaler, truth, condition) for condition in CONDITIONS) > -0.1
 
 
-def test_a_flash_does_not_get_a_tissues_grain_cleaned_away(upscaler, scale):
-    grain = np.stack(
-        [cv2.GaussianBlur(each, None, 0.3 * scale) for each in np.random.default_rng(0).normal(size=(8, 144, 192))]
-    )
-    truth = 80 + 2.5 * grain / grain.std()
-    truth[5] = truth[5] * 1.8 + 40
-    assert trust.worst_frame_db(upscaler, truth.round().astype(np.uint8), "box") > -0.1
+def test_grain_that_a_flash_brings_out_is_not_taken_for_more_noise(upscaler, monkeypatch):
+    low = 80 + np.random.default_rng(0).normal(0, 1.5, (4, 64, 96))
+    low[-1] = low[-1] * 2.5
+    low = low.round().astype(np.uint8)
+    kept = upscaled(upscaler, low)[-1].std()
+    monkeypatch.setattr(fusion, "MOST_NOISE_RISE_OCTAVES", 9)
+    assert kept > upscaled(upscaler, low)[-1].std()
 
 
 @pytest.mark.parametrize("scene", ["flat", "moving"])
