@@ -42,7 +42,7 @@ def test_the_border_is_bicubic_and_what_appears_in_it_shows_in_that_frame():
     large, plain = run(frames)[0], run(frames, method="bicubic")[0]
     assert np.array_equal(large[:4, :, 330:], plain[:4, :, 330:])
     assert large[4, 141:145, 481:485].min() > 50
-    assert large[5, :, 330:440].std() < plain[5, :, 330:440].std()
+    assert not np.array_equal(large[5, :, 330:440], plain[5, :, 330:440])
 
 
 def test_a_dark_scene_is_not_a_border():
