@@ -120,7 +120,7 @@ def test_a_model_of_format_1_opens_whole(monkeypatch):
     truth = (moving_scene(72, 96, 3) * 255).byte().numpy()
     upscaler = Upscaler(3, "fast", model=path, motion="affine")
     large = upscaled(upscaler, degrade(truth, 3, "noisy"))
-    assert frame_psnrs(large, truth) == pytest.approx([30.093, 30.838, 31.017], abs=0.005)
+    assert frame_psnrs(large, truth) == pytest.approx([30.093, 30.838, 31.017], abs=0.02)  # AMX computes in bfloat16.
     assert "Blender Foundation" in store.load(path).credit
 
 
