@@ -12,7 +12,7 @@ from stream_sr.kernels.spec import LEVEL
 from stream_sr.methods.fusion import Fusion
 from stream_sr.settings import Settings
 
-MOST_ERROR = 0.3 * LEVEL  # In the mean. The net's 16-bit floats give a tenth of it.
+MOST_ERROR = 0.3 * LEVEL  # In the mean. The net's 16-bit floats give under 0.05.
 
 
 def _last_picture(fusion: Fusion, device: torch.device) -> Tensor:
