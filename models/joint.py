@@ -102,7 +102,6 @@ class JointTrainer(training.Trainer):
 
         again, pick, reset = self._draws[self._clock.add_(1) % DRAWS][0]
         self._start.add_(CHUNK_FRAMES).remainder_(FRAMES)
-        repeats = training.REPEAT_CHANCE + training.FIXED_REPEAT_CHANCE * self._pool.fixed[self._sequence]
-        fresh = (self._start == 0) & (again > repeats)
+        fresh = (self._start == 0) & (again > training.repeat_chance(self._pool.fixed[self._sequence]))
         self._sequence.copy_(torch.where(fresh, (pick * len(self._pool.low)).long(), self._sequence))
         self._age.add_(CHUNK_FRAMES).mul_(~fresh & (reset > CHUNK_FRAMES * training.RESET_CHANCE))

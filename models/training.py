@@ -18,8 +18,6 @@ TYPICAL_ERROR = 1e-3
 SPOT_EMPHASIS = 12.0  # How much more an error counts where a spot shows, or has just been.
 HARM_EMPHASIS = 8.0  # And where it is worse than bicubic's: in doubt whether grain is noise, the net leaves it.
 WARM_UP_SHARE = 0.02
-# At a sequence's end, the chance of going round again. Fixed scenes often do, which teaches not to drift.
-REPEAT_CHANCE, FIXED_REPEAT_CHANCE = 0.05, 0.4
 RESET_CHANCE = 0.008  # For each frame.
 
 
@@ -30,6 +28,11 @@ class Recipe:
     rate: float
     seed: int = 0
     single_frame: bool = False  # Hides all earlier frames, to measure what fusion is worth.
+
+
+def repeat_chance(fixed: Tensor) -> Tensor:
+    """Of going round again at a sequence's end. Fixed scenes often do, which teaches not to drift."""
+    return 0.05 + 0.4 * fixed
 
 
 def loss(errors: Tensor, plain_errors: Tensor, spots: Tensor) -> Tensor:

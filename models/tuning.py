@@ -98,6 +98,5 @@ class Tuner(training.Trainer):
         for place, player, last in zip(places, players, _crops(picture.detach()).flatten(0, 1), strict=True):
             player.last[0], player.frame = last, (player.frame + 1) % FRAMES
             player.age = (player.age + 1) * (self._rng.random() > training.RESET_CHANCE)
-            repeats = training.REPEAT_CHANCE + training.FIXED_REPEAT_CHANCE * bool(player.sequence.fixed)
-            if player.frame == 0 and self._rng.random() > repeats:
+            if player.frame == 0 and self._rng.random() > training.repeat_chance(player.sequence.fixed):
                 self._players[place] = self._player()
