@@ -93,7 +93,7 @@ def make_cases(
         "fuse": [fusing],
         "run_net": [(features, net.layers())],
         "compose": [(base, features, r.run_net(features, net.layers()).contiguous())],
-        "sharpen": [(r.enlarge(ours, taps), filters.profile_ratio(0.8).to(device), scale)],
+        "sharpen": [(each, filters.profile_ratio(0.8).to(device), scale) for each in (base, r.enlarge(ours, taps))],
         "unpack": [
             ((raw[:1].expand(3, -1, -1).permute(1, 2, 0) * 255).byte().contiguous().permute(2, 0, 1), 255),
             ((ours * 1023).to(torch.uint16)[..., : max(1, width - 3)], 1023),

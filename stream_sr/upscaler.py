@@ -53,7 +53,7 @@ class Upscaler:
         self.device = resolve_device(self.settings.device)
         self._channels = channels
         with torch.inference_mode():
-            if self.device.type == "cuda" and method == "fusion":
+            if self.device.type == "cuda":
                 check_kernels(self.settings, self.device)
             self._method = methods.create(self.settings, self.device)
         self._fusion = self._method if isinstance(self._method, Fusion) else None

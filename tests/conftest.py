@@ -17,8 +17,13 @@ settings.load_profile("seeded")
 
 @pytest.fixture
 def triton_backend():
-    """The Triton kernels and their device: the GPU if there is one, else the CPU through the interpreter."""
+    """The Triton kernels and their device: the GPU if there is one, else the CPU through the sanitized interpreter."""
     pytest.importorskip("triton", reason="Triton is only built for Linux")
     from stream_sr.kernels import cuda
+    from tests.sanitizer import sanitized
 
-    return cuda, torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if torch.cuda.is_available():
+        yield cuda, torch.device("cuda")
+    else:
+        with sanitized():
+            yield cuda, torch.device("cpu")

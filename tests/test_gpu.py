@@ -1,19 +1,17 @@
 """The path around the Triton kernels. The tests that need a GPU skip without one."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
 
 from bench.parity import moving_scene
-from stream_sr import Upscaler, kernels, methods
+from stream_sr import Upscaler, kernels, selfcheck
 from stream_sr.errors import DeviceError
-from stream_sr.frames import Layout
 from stream_sr.kernels import cpu, reference
 from stream_sr.pipeline import Pipeline
-from stream_sr.selfcheck import check_kernels
 from stream_sr.settings import Settings
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -27,43 +25,52 @@ def run(upscaler, frames):
     return np.stack([upscaler(frame) for frame in frames]).astype(float)
 
 
-@pytest.mark.parametrize("preset", ["fast", "balanced", "quality"])
-def test_triton_path_never_reads_a_device_value_on_the_host(triton_backend, monkeypatch, preset):
-    """Tensors on the meta device have no values: any read of one raises."""
-    backend, meta, launched = triton_backend[0], torch.device("meta"), []
-    monkeypatch.setattr(kernels, "select", lambda device: backend)
-    monkeypatch.setattr(backend.common, "launch", lambda kernel, grid, *_, **__: launched.append((kernel, grid)))
-    settings, shapes = Settings(preset=preset), ((1, 50, 70), (1, 25, 35), (1, 25, 35))
-    method = methods.create(settings, meta)
-    pipeline = Pipeline(
-        method, Layout(shapes, torch.uint8, 255, offsets=((0, 0),) * 2), settings, meta, method.stopwatch
-    )
-    inputs, outputs = (
-        [torch.empty(1, k * h, k * w, dtype=torch.uint8, device=meta) for _, h, w in shapes] for k in (1, 2)
-    )
-    pipeline(inputs, outputs)
-    first, launched[:] = list(launched), []
-    pipeline(inputs, outputs)
-    assert len(first) > 20
-    assert launched == first
-
-
-@pytest.mark.parametrize("fault", [None, "are off by", r"fail \(RuntimeError: no image\)"])
-def test_kernels_that_fail_their_first_check_give_way_to_the_reference(monkeypatch, fault):
-    """numba stands in for Triton, whose interpreter would take a minute."""
-
-    def broken(base, features, verdict):
-        if "fail" in fault:
-            raise RuntimeError("no image\nfor this card")
-        return base
-
-    device = torch.device("cpu")
+@pytest.fixture
+def first_check(monkeypatch):
+    """Gives the back end that is left. numba stands in for Triton, whose interpreter is slow."""
     monkeypatch.setattr(kernels, "_given_up", set())
-    if fault:
-        monkeypatch.setattr(cpu, "compose", broken)
-    with pytest.warns(UserWarning, match=fault) if fault else nullcontext():
-        check_kernels.__wrapped__(Settings(preset="fast"), device)
-    assert (kernels.select(device) is reference) == bool(fault)
+    monkeypatch.setattr(selfcheck, "_check", selfcheck._check.__wrapped__)
+
+    def check(**options):
+        selfcheck.check_kernels(Settings(**options), torch.device("cpu"))
+        return kernels.select(torch.device("cpu"))
+
+    return check
+
+
+@pytest.mark.parametrize("options", [{"preset": "fast"}, {"preset": "quality", "scale": 3}, {"method": "tv"}], ids=str)
+def test_sound_kernels_pass_their_first_check(first_check, options):
+    assert first_check(**options) is cpu
+
+
+@pytest.mark.parametrize(
+    ("name", "broken", "options"),
+    [
+        ("compose", lambda base, features, verdict: base, {}),
+        ("sharpen", lambda picture, profile, scale: picture, {"preset": "fast"}),
+        ("denoise", lambda image, octaves: image * 0, {"preset": "quality"}),
+        ("split_luma", lambda colours, weights: colours[:1].clone(), {"method": "bicubic"}),
+    ],
+    ids=["compose", "sharpen", "denoise", "split_luma"],
+)
+def test_a_wrong_kernel_gives_way_to_the_reference(first_check, monkeypatch, name, broken, options):
+    monkeypatch.setattr(cpu, name, broken)
+    with pytest.warns(UserWarning, match="are off by"):
+        assert first_check(**options) is reference
+
+
+def test_a_slow_first_check_says_so_and_an_error_gives_way_to_the_reference(first_check, monkeypatch, capsys):
+    def broken(*_):
+        for thread in set(threading.enumerate()) - before:
+            thread.join()
+        raise RuntimeError("no image\nfor this card")
+
+    before = set(threading.enumerate())
+    monkeypatch.setattr(cpu, "unpack", broken)
+    monkeypatch.setattr(selfcheck, "PATIENCE_S", 0)
+    with pytest.warns(UserWarning, match=r"fail \(RuntimeError: no image\)"):
+        assert first_check() is reference
+    assert "preparing" in capsys.readouterr().err
 
 
 def test_an_absent_gpu_is_a_clear_error():

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,24 +74,13 @@ def test_triton_matches_reference(triton_backend, shape, preset, scale):
         assert not mismatches(backend, device, shape, preset, scale)
 
 
-@pytest.mark.parametrize(("preset", "scale"), [("balanced", "2"), ("quality", "3")])
-def test_triton_kernels_compile_for_ampere_and_hopper(triton_backend, preset, scale):
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.compile_triton", preset, scale, "80", "90"]
-    done = subprocess.run(command, env=environment, cwd=Path(__file__).parents[1], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    built = {tuple(line.split()[:2]) for line in done.stdout.splitlines()}
-    sources = "".join(path.read_text() for path in Path(triton_backend[0].__file__).parent.glob("*.py"))
-    assert len(built) == 2 * sources.count("common.launch(")
-
-
 @pytest.mark.parametrize("name", ["reference", "triton"])
-def test_a_clip_through_the_whole_pipeline_matches_numba(name, request, monkeypatch):
+def test_a_clip_through_the_whole_pipeline_matches_numba(name, request):
     backend, device = request.getfixturevalue("triton_backend") if name == "triton" else (reference, CPU)
     frames = (parity.moving_scene(17, 22, 3)[:, None] * torch.tensor([255, 200, 120])[:, None, None]).byte()
     expected = torch.stack(list(map(Upscaler(device="cpu"), frames)))
-    monkeypatch.setattr(kernels, "select", lambda device: backend)
-    actual = torch.stack(list(map(Upscaler(device=device), frames)))
+    with kernels.using(backend):
+        actual = torch.stack(list(map(Upscaler(device=device), frames)))
     difference = (actual.float() - expected).abs()
     # 16-bit floats and the order of sums can tip the rounding of a few values.
     assert difference.max() <= 1

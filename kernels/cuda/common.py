@@ -11,26 +11,29 @@ from stream_sr.errors import DeviceError
 from stream_sr.kernels import spec
 
 NET_DTYPE = torch.float16
-CELL = tl.constexpr(spec.CELL)
+CELL, BLOCK = tl.constexpr(spec.CELL), tl.constexpr(spec.BLOCK)
+THREADS = tl.constexpr(64)  # In a program, unless its launch says otherwise.
 Value: TypeAlias = tl.tensor  # Inside a kernel: a pointer, a scalar, a block, or a tuple of them.
+
+# One build serves every size: a new size waits for no compiler, and runs the code that the self-check passed.
+any_size = triton.jit(do_not_specialize=["height", "width"])
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
     if any(isinstance(value, Tensor) and value.numel() >= 2**31 for value in arguments):
         raise DeviceError("the frame is too large for the GPU kernels' 32-bit indices; use a smaller scale or the cpu.")
-    kernel[grid](*arguments, **constants)
+    kernel[grid](*arguments, **{"num_warps": THREADS.value // 32, "enable_fp_fusion": True} | constants)
 
 
-def tiles(height: int, width: int, rows: int, columns: int) -> tuple[int, int]:
+def tiles(height: int, width: int, rows: int = 1, columns: int = THREADS.value) -> tuple[int, int]:
     return -(-width // columns), -(-height // rows)
 
 
 @triton.jit
-def tile(height: Value, width: Value, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> Value:
-    """This program's rows and columns on a grid from `tiles`, and which of them are inside."""
-    y = tl.program_id(1) * ROWS + tl.arange(0, ROWS)[:, None]
-    x = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    return y, x, (y < height) & (x < width)
+def place(width: Value, ROWS: tl.constexpr = 1) -> Value:
+    """Each thread's first row and its column on a grid from `tiles`, and whether that column is inside."""
+    x = tl.program_id(0) * THREADS + tl.arange(0, THREADS)
+    return tl.program_id(1) * ROWS + tl.zeros_like(x), x, x < width
 
 
 @triton.jit
@@ -40,35 +43,10 @@ def clamp(value: Value, low: Value, high: Value) -> Value:
 
 @triton.jit
 def read(image: Value, y: Value, x: Value, height: Value, width: Value) -> Value:
-    return tl.load(image + (clamp(y, 0, height - 1) * width + clamp(x, 0, width - 1)))
+    return tl.load(image + clamp(y, 0, height - 1) * width + clamp(x, 0, width - 1))
 
 
 @triton.jit
 def split(value: Value) -> Value:
     whole = tl.floor(value)
     return whole.to(tl.int32), value - whole
-
-
-@triton.jit
-def read_moved(image: Value, y: Value, x: Value, dy: Value, dx: Value, height: Value, width: Value) -> Value:
-    """Bilinear, at whole positions plus real offsets."""
-    whole_y, down = split(dy)
-    whole_x, across = split(dx)
-    y, x = y + whole_y, x + whole_x
-    top, bottom = read(image, y, x, height, width), read(image, y + 1, x, height, width)
-    top += across * (read(image, y, x + 1, height, width) - top)
-    bottom += across * (read(image, y + 1, x + 1, height, width) - bottom)
-    return top + down * (bottom - top)
-
-
-@triton.jit
-def gradients(image: Value, y: Value, x: Value, height: Value, width: Value) -> Value:
-    gy = read(image, y + 1, x, height, width) - read(image, y - 1, x, height, width)
-    gx = read(image, y, x + 1, height, width) - read(image, y, x - 1, height, width)
-    return gy * 0.5, gx * 0.5
-
-
-@triton.jit
-def cell_mean(values: Value) -> Value:
-    """Over axis 1, which holds a cell's pixels."""
-    return tl.sum(values, 1, keep_dims=True) * (1 / (CELL * CELL))

@@ -6,7 +6,8 @@ from torch import Tensor
 
 from stream_sr.kernels import spec
 from stream_sr.kernels.cuda import common
-from stream_sr.kernels.cuda.common import CELL, Value, clamp, gradients, read, read_moved, tile, tiles
+from stream_sr.kernels.cuda.common import CELL, Value, any_size, clamp, place, tiles
+from stream_sr.kernels.cuda.patches import read_moved, read_patch
 from stream_sr.kernels.spec import MOTION_SIZE, Grid
 from stream_sr.kernels.workspace import buffer
 
@@ -23,7 +24,7 @@ def _displacement(m: Value, v: Value, u: Value, step: Value) -> Value:
     return dy * unit, dx * unit
 
 
-@triton.jit(do_not_specialize=["height", "width"])
+@any_size
 def _gram(
     current: Value, previous: Value, motion: Value, grams: Value, height: Value, width: Value,
     top: Value, left: Value, step: Value, PIXELS: tl.constexpr,
@@ -36,11 +37,12 @@ def _gram(
         v, u = top + step * y, left + step * x
         dy, dx = _displacement(motion, v, u, step)
         inside = (y < height) & (y + dy >= -0.5) & (y + dy <= height - 0.5) & (x + dx >= -0.5) & (x + dx <= width - 0.5)
-        gy, gx = gradients(current, y, x, height, width)
+        near = read_patch(current, y - 1, x - 1, height, width, 3, 3)
+        gy, gx = (near[2][1] - near[0][1]) * 0.5, (near[1][2] - near[1][0]) * 0.5
         slope = tl.where(k >= 6, -(gy * v + gx * u), tl.where((k == 1) | (k >= 4), gx, gy))
         basis = slope * tl.where(k < 2, 1.0, tl.where(k % 2 == 0, v, u))
-        basis = tl.where(k == 8, read_moved(previous, y, x, dy, dx, height, width) - 0.5, basis)
-        basis = tl.where(k == 9, read(current, y, x, height, width) - 0.5, tl.where(k == 10, 1.0, basis))
+        basis = tl.where(k == 8, read_moved(previous, y, x, dy, dx, height, width, 1)[0][0] - 0.5, basis)
+        basis = tl.where(k == 9, near[1][1] - 0.5, tl.where(k == 10, 1.0, basis))
         basis = tl.where(inside & (k <= 10), basis, 0.0)
         gram = tl.dot(tl.trans(basis), basis, gram, input_precision="ieee")
         first += tl.num_programs(0) * PIXELS
@@ -74,7 +76,7 @@ def _update(grams: Value, motion: Value, out: Value, parts: Value, step: Value, 
         row = _pick(system, i == k, 0)
         row = row / _pick(row, j == k, 1)
         system = tl.where(i == k, row, system - _pick(system, j == k, 1) * row)
-    moved = tl.load(motion + i, mask=i < 8) + clamp(_pick(system, j == 9, 1), -2.0, 2.0) * step
+    moved = tl.load(motion + i, mask=i < 8, other=0.0) + clamp(_pick(system, j == 9, 1), -2.0, 2.0) * step
     tl.store(out + i, tl.where(i < 8, moved, correlation), mask=i < 9)
 
 
@@ -88,9 +90,9 @@ def ecc_step(current: Tensor, previous: Tensor, motion: Tensor, grid: Grid, free
     return out
 
 
-@triton.jit(do_not_specialize=["height", "width"])
+@any_size
 def _rigid_flow(motion: Value, out: Value, height: Value, width: Value, top: Value, left: Value, step: Value) -> None:
-    y, x, inside = tile(height, width, 4, 32)
+    y, x, inside = place(width)
     v, u = top + step * (CELL * y + (CELL - 1) / 2), left + step * (CELL * x + (CELL - 1) / 2)
     dy, dx = _displacement(motion, v, u, step)
     out += y * width + x
@@ -102,5 +104,5 @@ def _rigid_flow(motion: Value, out: Value, height: Value, width: Value, top: Val
 def rigid_flow(image: Tensor, motion: Tensor, grid: Grid) -> Tensor:
     shape = spec.cells(image)
     out = buffer(image, 1, 3, *shape)
-    common.launch(_rigid_flow, tiles(*shape, 4, 32), motion, out, *shape, *grid)
+    common.launch(_rigid_flow, tiles(*shape), motion, out, *shape, *grid)
     return out

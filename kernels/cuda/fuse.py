@@ -1,4 +1,4 @@
-"""The noise estimate and fusion; see `reference.fuse`."""
+"""Fusion; see `reference.fuse`. A thread takes a block or one pixel, and a run has a value for each pixel or site."""
 
 import triton
 import triton.language as tl
@@ -6,40 +6,32 @@ from torch import Tensor
 
 from stream_sr.kernels import spec
 from stream_sr.kernels.cuda import common
-from stream_sr.kernels.cuda.common import CELL, NET_DTYPE, Value, cell_mean, clamp, read, read_moved, split, tiles
+from stream_sr.kernels.cuda.common import BLOCK, CELL, NET_DTYPE, Value, any_size, split
+from stream_sr.kernels.cuda.noise import FLOOR_VARIANCE, OCTAVES, REGION
+from stream_sr.kernels.cuda.patches import (
+    cell_grid,
+    cell_mean,
+    cell_place,
+    filter_both,
+    flatten,
+    inner,
+    minus,
+    of_pixel,
+    pixels_per_thread,
+    pool,
+    read_moved,
+    read_patch,
+    read_run,
+    take_contrast,
+    thread_mean,
+    write_run,
+)
 from stream_sr.kernels.spec import FusionWeights
 from stream_sr.kernels.workspace import buffer
 
-REGION, PATCH = tl.constexpr(spec.NOISE_REGION), tl.constexpr(spec.NOISE_PATCH)
-FLOOR, OCTAVES = tl.constexpr(spec.NOISE_FLOOR * spec.LEVEL), tl.constexpr(spec.NOISE_OCTAVES)
 NOISE_BINS, DISTANCE_BINS = tl.constexpr(spec.NOISE_BINS), tl.constexpr(spec.DISTANCE_BINS)
 GAIN, CUES = tl.constexpr(spec.FEATURE_GAIN), tl.constexpr(spec.CUES)
-CUBIC, MOVING = tl.constexpr(spec.CUBIC), tl.constexpr(spec.MOVING_PX2)
-PRIOR, CUTOFF = tl.constexpr(spec.NOISE_PRIOR), tl.constexpr(spec.VISIBILITY_CUTOFF)
-FUSE_CELLS, FUSE_WARPS = 2, 1
-
-
-@triton.jit
-def _estimate_noise(image: Value, out: Value, height: Value, width: Value) -> None:
-    per_side: tl.constexpr = REGION // PATCH
-    patch, pixel = tl.arange(0, per_side * per_side)[:, None], tl.arange(0, PATCH * PATCH)[None, :]
-    y = tl.program_id(1) * REGION + patch // per_side * PATCH + pixel // PATCH
-    x = tl.program_id(0) * REGION + patch % per_side * PATCH + pixel % PATCH
-    response = tl.zeros((y + x).shape, tl.float32)
-    for k in tl.static_range(9):
-        weight = (1 - 3 * (k // 3 % 2)) * (1 - 3 * (k % 3 % 2))
-        response += weight * read(image, y + (k // 3 - 1), x + (k % 3 - 1), height, width)
-    energy = tl.sum(response * response, 1) * (1 / (36 * FLOOR * FLOOR * PATCH * PATCH))
-    counts, prior = energy / (energy + 1), PRIOR * per_side * per_side
-    variance = (tl.sum(counts) + prior) / (tl.sum(counts / (energy + 1)) + prior)
-    tl.store(out + tl.program_id(1) * tl.num_programs(0) + tl.program_id(0), clamp(tl.log2(variance) / 2, 0.0, OCTAVES))
-
-
-def estimate_noise(image: Tensor) -> Tensor:
-    shape = spec.cells(image, spec.NOISE_REGION)
-    out = buffer(image, 1, *shape)
-    common.launch(_estimate_noise, shape[::-1], image, out, *image.shape[1:])
-    return out
+CUBIC, MOVING, CUTOFF = tl.constexpr(spec.CUBIC), tl.constexpr(spec.MOVING_PX2), tl.constexpr(spec.VISIBILITY_CUTOFF)
 
 
 @triton.jit
@@ -55,113 +47,161 @@ def _link(links: Value, size: Value) -> Value:
 
 
 @triton.jit
-def _visibility(error: Value, variance: Value, texture: Value, weights: Value) -> Value:
-    squared = error * error
-    mismatch = tl.load(weights) * squared + tl.load(weights + 1) * cell_mean(squared)
-    mismatch = mismatch / (variance + tl.load(weights + 2) * texture)
-    return 1 / (1 + mismatch * mismatch * (1 + CUTOFF * mismatch * mismatch))
+def _visibility(errors: Value, most: Value, variance: Value, texture: Value, weights: Value) -> Value:
+    unit = 1 / (variance + tl.load(weights + 2) * texture)
+    own, shared = tl.load(weights) * unit, tl.load(weights + 1) * unit * cell_mean(errors, errors)
+    mismatches = [own * error * error + shared for error in errors]
+    return [most / (1 + each * each * (1 + CUTOFF * each * each)) for each in mismatches]
 
 
 @triton.jit
-def _kernel_weight(table: Value, down: Value, across: Value) -> Value:
-    column = ((down * down + across * across) * (2 * (DISTANCE_BINS - 1)) + 0.5).to(tl.int32)
-    return tl.load(table + tl.minimum(column, DISTANCE_BINS - 1))
+def _nearest(fraction: Value, SCALE: tl.constexpr) -> Value:
+    """Along one axis, for each phase: whether its nearest sample is the further of two, and the squared distance."""
+    further, squares = (), ()  # type: tuple, tuple
+    for phase in tl.static_range(SCALE):
+        offset = fraction + ((phase + 0.5) / SCALE - 0.5)
+        distance = tl.where(offset >= 0.5, offset - 1, offset)
+        further += (offset >= 0.5,)
+        squares += (distance * distance,)
+    return further, squares
 
 
 @triton.jit
-def _block_mean(values: Value, CELLS: tl.constexpr) -> Value:
-    """(CELLS, 16, 1) to (CELLS, 4, 1): each four pixels in a row are one block."""
-    return tl.sum(tl.reshape(values, (CELLS, 4, 4)), 2, keep_dims=True) * 0.25
+def _kernel_weights(table: Value, down: Value, across: Value) -> Value:
+    """A patch with a weight for each phase, from squared distances."""
+    columns = [[((dy + dx) * (2 * (DISTANCE_BINS - 1)) + 0.5).to(tl.int32) for dx in across] for dy in down]
+    return [[tl.load(table + tl.minimum(column, DISTANCE_BINS - 1)) for column in line] for line in columns]
 
 
 @triton.jit
+def _choose(samples: Value, further_y: Value, further_x: Value, Y: tl.constexpr, X: tl.constexpr) -> Value:
+    top = tl.where(further_x, samples[Y][X + 1], samples[Y][X])
+    return tl.where(further_y, tl.where(further_x, samples[Y + 1][X + 1], samples[Y + 1][X]), top)
+
+
+@triton.jit
+def _carry(
+    last: Value, link: Value, y: Value, x: Value, height: Value, width: Value, SCALE: tl.constexpr, SIDE: tl.constexpr
+) -> Value:
+    """The last output at the thread's sites."""
+    whole_y, down = split(link[0] * SCALE)
+    whole_x, across = split(link[1] * SCALE)
+    top, left = y * SCALE + whole_y - 1, x * SCALE + whole_x - 1
+    near = read_patch(last, top, left, height * SCALE, width * SCALE, SIDE + 3, SIDE + 3)
+    return filter_both(near, _cubic(down), _cubic(across))
+
+
+@triton.jit
+def _scatter(
+    totals: Value, sums: Value, samples: Value, visible: Value, down: Value, across: Value, table: Value,
+    SCALE: tl.constexpr,
+) -> Value:  # fmt: skip
+    """Adds to each site one frame's nearest sample, weighted by its distance and its visibility."""
+    side: tl.constexpr = (len(samples) - 1) * SCALE
+    further_y, squares_y = _nearest(down, SCALE)
+    further_x, squares_x = _nearest(across, SCALE)
+    weights = _kernel_weights(table, squares_y, squares_x)
+    more_totals, more_sums = (), ()  # type: tuple, tuple
+    for i in tl.static_range(side):
+        for j in tl.static_range(side):
+            weight = of_pixel(visible, i, j, SCALE) * weights[i % SCALE][j % SCALE]
+            sample = _choose(samples, further_y[i % SCALE], further_x[j % SCALE], i // SCALE, j // SCALE)
+            more_totals += (totals[i * side + j] + weight * sample,)
+            more_sums += (sums[i * side + j] + weight,)
+    return more_totals, more_sums
+
+
+@triton.jit
+def _write_sites(details: Value, run: Value, y: Value, x: Value, SCALE: tl.constexpr) -> None:
+    if len(run) > SCALE * SCALE:
+        write_run(details, run, x >= 0)
+    else:
+        for i in tl.static_range(SCALE):
+            first = details + ((y % BLOCK * SCALE + i) * BLOCK + x % BLOCK) * SCALE
+            write_run(first, run[i * SCALE : (i + 1) * SCALE], x >= 0)
+
+
+@any_size
 def _fuse(
     current: Value, base: Value, window: Value, last: Value, links: Value, noise: Value, table: Value,
     visibility: Value, age: Value, out: Value, height: Value, width: Value,
-    SCALE: tl.constexpr, PHASES: tl.constexpr, WINDOW: tl.constexpr, CHANNELS: tl.constexpr, CELLS: tl.constexpr,
+    SCALE: tl.constexpr, PIXELS: tl.constexpr, WINDOW: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Axis 0 runs over cells, axis 1 over a cell's pixels block by block, axis 2 over a pixel's output sites."""
-    columns, row = width // CELL, tl.program_id(1)
-    # Programs past the last cell, and phases past the last site, repeat it and store the same values again.
-    column = tl.minimum(tl.program_id(0) * CELLS + tl.arange(0, CELLS), columns - 1)[:, None, None]
-    pixel, phase = tl.arange(0, 16)[None, :, None], tl.arange(0, PHASES)[None, None, :]
-    site = tl.minimum(phase, SCALE * SCALE - 1)
-    per_site = tl.where(phase < SCALE * SCALE, 1 / (SCALE * SCALE), 0.0)
-    y, x = CELL * row + pixel // 8 * 2 + pixel // 2 % 2, CELL * column + pixel // 4 % 2 * 2 + pixel % 2
-    large_y, large_x = y * SCALE + site // SCALE, x * SCALE + site % SCALE
-    features = out + (y // 2 * (width // 2) + x // 2) * CHANNELS
-    details = features + CUES + 4 + large_y % (2 * SCALE) * (2 * SCALE) + large_x % (2 * SCALE)
+    """`height` and `width` arrive in cells, which tells the compiler that rows hold whole vectors."""
+    side: tl.constexpr = PIXELS * SCALE
+    row, column, y, x = cell_place(width, PIXELS)
+    links, size = links + row * width + column, height * width
+    height, width = height * CELL, width * CELL
+    out += (y // BLOCK * (width // BLOCK) + x // BLOCK) * CHANNELS
 
     noise_y, noise_x = (row + 0.5) * (CELL / REGION) - 0.5, (column + 0.5) * (CELL / REGION) - 0.5
-    octaves = read_moved(noise, 0, 0, noise_y, noise_x, tl.cdiv(height, REGION), tl.cdiv(width, REGION))
-    variance = FLOOR * FLOOR * tl.exp2(2 * octaves)
-    pixels = tl.load(current + y * width + x)
-    contrast = pixels
-    for k in tl.static_range(9):
-        contrast -= read(current, y + (k // 3 - 1), x + (k % 3 - 1), height, width) * (1 / 9)
-    texture = cell_mean(contrast * contrast)
-    tl.store(features + CUES + pixel % 4, contrast * GAIN)
+    octaves = read_moved(noise, 0, 0, noise_y, noise_x, tl.cdiv(height, REGION), tl.cdiv(width, REGION), 1)[0][0]
+    variance = FLOOR_VARIANCE * tl.exp2(2 * octaves)
+    near = read_patch(current, y - 1, x - 1, height, width, PIXELS + 2, PIXELS + 2)
+    pixels, contrast = flatten(inner(near)), flatten(take_contrast(near))
+    texture = cell_mean(contrast, contrast)
 
-    links, size = links + row * columns + column, height // CELL * columns
-    dy, dx, brightness, valid = _link(links, size)
-    speed = dy * dy + dx * dx
-    moving = valid * speed / (speed + MOVING)
-    whole_y, down = split(dy * SCALE)
-    whole_x, across = split(dx * SCALE)
-    taps_y, taps_x = _cubic(down), _cubic(across)
-    enlarged = tl.load(base + large_y * (width * SCALE) + large_x)
-    carried = tl.zeros_like(enlarged) + brightness
-    for i in tl.static_range(4):
-        line = tl.zeros_like(enlarged)
-        for j in tl.static_range(4):
-            line += taps_x[j] * read(
-                last, large_y + whole_y + (i - 1), large_x + whole_x + (j - 1), height * SCALE, width * SCALE
-            )
-        carried += taps_y[i] * line
-    seen = valid * _visibility(tl.sum(carried * per_site, 2, keep_dims=True) - pixels, variance, texture, visibility)
-    tl.store(details, seen * GAIN * (carried - enlarged))
+    link = _link(links, size)
+    dy, dx, brightness, valid = link
+    moving = valid * (dy * dy + dx * dx) / (dy * dy + dx * dx + MOVING)
+    carried = _carry(last, link, y, x, height, width, SCALE, side)
+    seen = _visibility(minus(pixels, pool(carried, SCALE), brightness), valid, variance, texture, visibility)
+    enlarged, detail = (), ()  # type: tuple, tuple
+    for i in tl.static_range(side):
+        enlarged += (read_run(base + ((y * SCALE + i) * (width // PIXELS) + x // PIXELS) * side, x >= 0, side),)
+        for j in tl.static_range(side):
+            detail += (of_pixel(seen, i, j, SCALE) * GAIN * (carried[i][j] + brightness - enlarged[i][j]),)
+    _write_sites(out + CUES + 4, detail, y, x, SCALE)
 
-    earlier = tl.zeros_like(pixels)
+    earlier = tl.zeros_like(octaves)
     if WINDOW > 0:
         table += (octaves * ((NOISE_BINS - 1) / OCTAVES) + 0.5).to(tl.int32) * DISTANCE_BINS
-        site_y, site_x = (site // SCALE + 0.5) / SCALE - 0.5, (site % SCALE + 0.5) / SCALE - 0.5
-        own = _kernel_weight(table, site_y, site_x)
-        total, weight_sum = own * pixels, own + tl.zeros_like(pixels)
-        for k in tl.static_range(WINDOW):
+        _, squares = _nearest(tl.zeros_like(dy), SCALE)
+        weights = _kernel_weights(table, squares, squares)
+        totals, own = (), ()  # type: tuple, tuple
+        for i in tl.static_range(side):
+            for j in tl.static_range(side):
+                totals += (weights[i % SCALE][j % SCALE] * of_pixel(pixels, i, j, SCALE),)
+                own += (weights[i % SCALE][j % SCALE],)
+        sums = own
+        for k in range(WINDOW):  # Not unrolled, which would double the time to compile.
             dy, dx, brightness, valid = _link(links + 4 * k * size, size)
-            frame = window + k * height * width
-            error = read_moved(frame, y, x, dy, dx, height, width) + brightness - pixels
-            visible = valid * tl.load(age + k) * _visibility(error, variance, texture, visibility + 3)
-            near_y, near_x = tl.floor(dy + site_y + 0.5), tl.floor(dx + site_x + 0.5)
-            weight = visible * _kernel_weight(table, dy + site_y - near_y, dx + site_x - near_x)
-            total += weight * (
-                read(frame, y + near_y.to(tl.int32), x + near_x.to(tl.int32), height, width) + brightness
+            whole_y, down = split(dy)
+            whole_x, across = split(dx)
+            samples = read_patch(
+                window + k * height * width, y + whole_y, x + whole_x, height, width, PIXELS + 1, PIXELS + 1
             )
-            weight_sum += weight
-        tl.store(details + 4 * SCALE * SCALE, (total / weight_sum - enlarged) * GAIN)
-        earlier = 1 - tl.sum(own / weight_sum * per_site, 2, keep_dims=True)
+            samples = [[sample + brightness for sample in line] for line in samples]
+            errors = minus(pixels, flatten(filter_both(samples, (1 - down, down), (1 - across, across))), 0.0)
+            visible = _visibility(errors, valid * tl.load(age + k), variance, texture, visibility + 3)
+            totals, sums = _scatter(totals, sums, samples, visible, down, across, table, SCALE)
+        detail, plain = (), flatten(enlarged)
+        for site in tl.static_range(side * side):
+            inverse = 1 / sums[site]
+            detail += ((totals[site] * inverse - plain[site]) * GAIN,)
+            earlier += (1 - own[site] * inverse) * (1 / (side * side))
+        _write_sites(out + CUES + 4 + 4 * SCALE * SCALE, detail, y, x, SCALE)
 
-    block, cue = tl.arange(0, 4)[None, :, None], tl.arange(0, CUES)[None, None, :]
-    means = tl.where(cue == 2, _block_mean(earlier, CELLS), _block_mean(seen, CELLS))
-    cues = tl.where(cue == 0, octaves / OCTAVES, tl.where(cue == 1, moving, means))
-    tl.store(out + ((2 * row + block // 2) * (width // 2) + 2 * column + block % 2) * CHANNELS + cue, cues)
+    if PIXELS == BLOCK:
+        cues = octaves * (1 / OCTAVES), moving, earlier, (seen[0] + seen[1] + seen[2] + seen[3]) * 0.25
+    else:
+        cues = octaves * (1 / OCTAVES), moving, thread_mean(earlier, 4), thread_mean(seen[0], 4)
+    write_run(out, cues, x >= 0)
+    write_run(
+        out + CUES + (0 if PIXELS == BLOCK else y % BLOCK * BLOCK + x % BLOCK),
+        [each * GAIN for each in contrast],
+        x >= 0,
+    )
 
 
 def fuse(
     current: Tensor, base: Tensor, window: Tensor, last: Tensor, links: Tensor, noise: Tensor, weights: FusionWeights
 ) -> Tensor:
-    scale, depth = base.shape[1] // current.shape[1], window.shape[1]
-    channels = spec.feature_channels(scale, window=depth > 0)
+    scale, depth, shape = base.shape[1] // current.shape[1], window.shape[1], spec.cells(current)
+    channels, pixels = spec.feature_channels(scale, window=depth > 0), pixels_per_thread(scale)
     out = buffer(current, 1, *spec.cells(current, spec.BLOCK), channels, dtype=NET_DTYPE)
+    arguments = current, base, window, last, links, noise, *weights, out, *shape
     common.launch(
-        _fuse,
-        tiles(*spec.cells(current), 1, FUSE_CELLS),
-        *(current, base, window, last, links, noise, *weights, out, *current.shape[1:]),
-        SCALE=scale,
-        PHASES=triton.next_power_of_2(scale * scale),
-        WINDOW=depth,
-        CHANNELS=channels,
-        CELLS=FUSE_CELLS,
-        num_warps=FUSE_WARPS if scale == 2 else 4,
+        _fuse, cell_grid(*shape, pixels), *arguments, SCALE=scale, PIXELS=pixels, WINDOW=depth, CHANNELS=channels
     )
     return out

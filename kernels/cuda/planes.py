@@ -5,38 +5,46 @@ import triton.language as tl
 from torch import Tensor
 
 from stream_sr.kernels.cuda import common
-from stream_sr.kernels.cuda.common import Value, clamp, read, tile, tiles
+from stream_sr.kernels.cuda.common import Value, any_size, clamp, place, tiles
+from stream_sr.kernels.cuda.patches import filter_across, filter_down, read_patch, write_run
 from stream_sr.kernels.workspace import buffer
+
+ROWS = tl.constexpr(4)  # For each thread.
 
 
 @triton.jit
-def _enlarge(
-    planes: Value, taps: Value, out: Value, height: Value, width: Value, SCALE: tl.constexpr, PHASES: tl.constexpr
-) -> None:
-    """One input row per program. Axis 0 runs over its pixels, axis 1 over each one's output columns."""
-    y, x, phase = tl.program_id(1), tl.program_id(0) * 256 + tl.arange(0, 256)[:, None], tl.arange(0, PHASES)[None, :]
-    planes += tl.program_id(2) * height * width
-    out += (tl.program_id(2) * height + y) * width * SCALE * SCALE + x * SCALE + phase
-    lines = ()  # type: tuple
-    for i in tl.static_range(5):
-        line = tl.zeros((256, PHASES), tl.float32)
-        for j in tl.static_range(5):
-            tap = tl.load(taps + (SCALE + phase) * 5 + j, mask=phase < SCALE)
-            line += tap * read(planes, y + (i - 2), x + (j - 2), height, width)
-        lines += (line,)
-    for row in tl.static_range(SCALE):
-        result = tl.zeros((256, PHASES), tl.float32)
-        for i in tl.static_range(5):
-            result += tl.load(taps + (row * 5 + i)) * lines[i]
-        tl.store(out + row * width * SCALE, result, mask=(x < width) & (phase < SCALE))
+def _taps(first: Value) -> Value:
+    return [tl.load(first + k) for k in (0, 1, 2, 3, 4)]
+
+
+@any_size
+def _enlarge(planes: Value, taps: Value, out: Value, height: Value, width: Value, SCALE: tl.constexpr) -> None:
+    y, x, inside = place(width, ROWS)
+    near = read_patch(planes + tl.program_id(2) * height * width, y - 2, x - 2, height, width, ROWS + 4, 5)
+    out += ((tl.program_id(2) * height + y) * width * SCALE + x) * SCALE
+    columns = ()  # type: tuple
+    for phase in tl.static_range(SCALE):
+        columns += (filter_across(near, _taps(taps + (SCALE + phase) * 5)),)
+    for phase in tl.static_range(SCALE):
+        results = [filter_down(column, _taps(taps + phase * 5)) for column in columns]
+        for i in tl.static_range(ROWS):
+            at = out + (i * SCALE + phase) * width * SCALE
+            write_run(at, [result[i][0] for result in results], inside & (y + i < height))
 
 
 def enlarge(planes: Tensor, taps: Tensor) -> Tensor:
     (count, height, width), scale = planes.shape, taps.shape[1]
-    out, grid = buffer(planes, count, height * scale, width * scale), (*tiles(height, width, 1, 256), count)
-    phases = triton.next_power_of_2(scale)
-    common.launch(_enlarge, grid, planes.contiguous(), taps, out, height, width, SCALE=scale, PHASES=phases)
+    out, grid = buffer(planes, count, height * scale, width * scale), (*tiles(height, width, ROWS.value), count)
+    common.launch(_enlarge, grid, planes.contiguous(), taps, out, height, width, SCALE=scale)
     return out
+
+
+@triton.jit
+def _tile(height: Value, width: Value) -> Value:
+    """Four rows of 256, in which Triton finds the vectors that the strides allow."""
+    y = tl.program_id(1) * 4 + tl.arange(0, 4)[:, None]
+    x = tl.program_id(0) * 256 + tl.arange(0, 256)[None, :]
+    return y, x, (y < height) & (x < width)
 
 
 @triton.jit
@@ -50,8 +58,10 @@ def _unpack(
     per_column: Value,
     gain: Value,
 ) -> None:
-    y, x, inside = tile(height, width, 4, 256)
-    values = tl.load(stored + tl.program_id(2) * per_plane + y * per_row + x * per_column, mask=inside).to(tl.float32)
+    y, x, inside = _tile(height, width)
+    values = tl.load(stored + tl.program_id(2) * per_plane + y * per_row + x * per_column, mask=inside, other=0).to(
+        tl.float32
+    )
     values = tl.where(values > 0, tl.minimum(values * gain, 1.0), 0.0)  # NaN fails the comparison.
     tl.store(out + (tl.program_id(2) * height + y) * width + x, values, mask=inside)
 
@@ -59,7 +69,15 @@ def _unpack(
 def unpack(stored: Tensor, peak: int) -> Tensor:
     (count, height, width), out = stored.shape, buffer(stored, *stored.shape)
     common.launch(
-        _unpack, (*tiles(height, width, 4, 256), count), stored, out, height, width, *stored.stride(), 1 / peak
+        _unpack,
+        (*tiles(height, width, 4, 256), count),
+        stored,
+        out,
+        height,
+        width,
+        *stored.stride(),
+        1 / peak,
+        num_warps=4,
     )
     return out
 
@@ -69,7 +87,7 @@ def _pack(
     planes: Value, luma: Value, out: Value, height: Value, width: Value, planes_size: Value, planes_width: Value,
     luma_width: Value, per_plane: Value, per_row: Value, per_column: Value, PEAK: tl.constexpr, ADD_LUMA: tl.constexpr,
 ) -> None:  # fmt: skip
-    y, x, inside = tile(height, width, 4, 256)
+    y, x, inside = _tile(height, width)
     values = tl.load(planes + tl.program_id(2) * planes_size + y * planes_width + x, mask=inside, other=0.0)
     if ADD_LUMA:
         values += tl.load(luma + y * luma_width + x, mask=inside, other=0.0)
@@ -88,5 +106,25 @@ def pack(planes: Tensor, luma: Tensor | None, peak: int, out: Tensor) -> Tensor:
         *(planes, added, out, height, width, planes.stride(0), planes.shape[2], added.shape[2], *out.stride()),
         PEAK=peak,
         ADD_LUMA=luma is not None,
+        num_warps=4,
     )
+    return out
+
+
+@any_size
+def _split_luma(
+    colours: Value, out: Value, height: Value, width: Value, first: Value, second: Value, third: Value
+) -> None:
+    y, x, inside = _tile(height, width)
+    places = [colours + (k * height + y) * width + x for k in (0, 1, 2)]
+    values = [tl.load(at, mask=inside, other=0.0) for at in places]
+    luma = values[0] * first + values[1] * second + values[2] * third
+    tl.store(out + y * width + x, luma, mask=inside)
+    for k in tl.static_range(3):
+        tl.store(places[k], values[k] - luma, mask=inside)
+
+
+def split_luma(colours: Tensor, weights: tuple[float, float, float]) -> Tensor:
+    (_, height, width), out = colours.shape, buffer(colours, 1, *colours.shape[1:])
+    common.launch(_split_luma, tiles(height, width, 4, 256), colours, out, height, width, *weights, num_warps=4)
     return out

@@ -7,13 +7,15 @@ from torch import Tensor
 
 from stream_sr.kernels import spec
 from stream_sr.kernels.cuda import common
-from stream_sr.kernels.cuda.common import NET_DTYPE, Value, clamp, tile, tiles
+from stream_sr.kernels.cuda.common import NET_DTYPE, Value, any_size, clamp, place, tiles
+from stream_sr.kernels.cuda.patches import of_pixel, pool, read_run, write_run
 from stream_sr.kernels.spec import Layer
 from stream_sr.kernels.workspace import buffer
 
 GAIN, CUES, GATES = tl.constexpr(spec.FEATURE_GAIN), tl.constexpr(spec.CUES), tl.constexpr(spec.GATES)
 DEPTH = 32  # Of one matrix product.
-NET_PIXELS, NET_WARPS, NET_STAGES = 128, 4, 3
+NET_ROWS, NET_COLUMNS, NET_WARPS, NET_STAGES = 4, 64, 4, 2
+MOST_SUMS = 256  # A program's rows times channels: with more, the sums outgrow the registers.
 
 
 def prepare_layer(layer: Layer) -> Layer:
@@ -23,25 +25,42 @@ def prepare_layer(layer: Layer) -> Layer:
     return Layer(F.pad(weight, padding).to(NET_DTYPE).contiguous(), layer.bias)
 
 
-@triton.jit
+@any_size
 def _convolve(
     source: Value, weights: Value, bias: Value, out: Value, height: Value, width: Value,
     IN: tl.constexpr, OUT: tl.constexpr, PADDED: tl.constexpr, RELU: tl.constexpr,
-    PIXELS: tl.constexpr, DEPTH: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr,
 ) -> None:  # fmt: skip
-    """With channels last, the three taps of a kernel row are one run of 3 * IN values: a plain matrix product."""
+    """With channels last, the three taps of a kernel row are one run of 3 * IN values: a plain matrix product.
+
+    Operands come from the second-level cache, whose bandwidth is the limit, so each serves up to three rows of results.
+    """
     runs: tl.constexpr = (3 * IN + DEPTH - 1) // DEPTH
-    index = tl.program_id(0) * PIXELS + tl.arange(0, PIXELS)[:, None]
-    y, x, k, n = index // width, index % width, tl.arange(0, DEPTH), tl.arange(0, PADDED)[None, :]
-    result = tl.zeros((PIXELS, PADDED), tl.float32)
-    for step in range(3 * runs):
-        row, tap = y + (step // runs - 1), step % runs * DEPTH + k[None, :]
+    x = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)[:, None]
+    y = tl.program_id(1) * ROWS + tl.zeros_like(x)
+    k, n = tl.arange(0, DEPTH), tl.arange(0, PADDED)[None, :]
+    sums = ()  # type: tuple
+    for _ in tl.static_range(ROWS):
+        sums += (tl.zeros((COLUMNS, PADDED), tl.float32),)
+    for run in range(runs):
+        tap = run * DEPTH + k[None, :]
         along = (x - 1) * IN + tap
-        inside = (row >= 0) & (row < height) & (along >= 0) & (along < width * IN) & (tap < 3 * IN)
-        values = tl.load(source + row * width * IN + along, mask=inside, other=0.0)
-        result = tl.dot(values, tl.load(weights + (step * DEPTH + k[:, None]) * PADDED + n), result)
-    result += tl.load(bias + n, mask=n < OUT)
-    tl.store(out + index * OUT + n, tl.maximum(result, 0.0) if RELU else result, mask=(y < height) & (n < OUT))
+        inside = (along >= 0) & (along < width * IN) & (tap < 3 * IN)
+        factors = [tl.load(weights + ((i * runs + run) * DEPTH + k[:, None]) * PADDED + n) for i in (0, 1, 2)]
+        lines, grown = (), ()  # type: tuple, tuple
+        for i in tl.static_range(-1, ROWS + 1):
+            wanted = inside & (y + i >= 0) & (y + i < height)
+            lines += (tl.load(source + (y + i) * width * IN + along, mask=wanted, other=0.0),)
+        for i in tl.static_range(ROWS):
+            total = sums[i]
+            for j in tl.static_range(3):
+                total = tl.dot(lines[i + j], factors[j], total)
+            grown += (total,)
+        sums = grown
+    offset = tl.load(bias + n, mask=n < OUT, other=0.0)
+    for i in tl.static_range(ROWS):
+        result = tl.maximum(sums[i] + offset, 0.0) if RELU else sums[i] + offset
+        tl.store(out + ((y + i) * width + x) * OUT + n, result, mask=(y + i < height) & (x < width) & (n < OUT))
 
 
 def run_net(features: Tensor, layers: list[Layer]) -> Tensor:
@@ -49,15 +68,18 @@ def run_net(features: Tensor, layers: list[Layer]) -> Tensor:
     rooms = buffer(features, 2, height * width * max(len(layer.bias) for layer in layers), dtype=NET_DTYPE)
     for index, layer in enumerate(layers):
         out = rooms[index % 2, : height * width * len(layer.bias)].view(1, height, width, -1)
+        padded = layer.weight.shape[2]
+        rows = min(NET_ROWS, MOST_SUMS // padded)
         common.launch(
             _convolve,
-            (triton.cdiv(height * width, NET_PIXELS),),
+            tiles(height, width, rows, NET_COLUMNS),
             *(features, *layer, out, height, width),
             IN=features.shape[3],
             OUT=out.shape[3],
-            PADDED=layer.weight.shape[2],
+            PADDED=padded,
             RELU=layer is not layers[-1],
-            PIXELS=NET_PIXELS,
+            ROWS=rows,
+            COLUMNS=NET_COLUMNS,
             DEPTH=DEPTH,
             num_warps=NET_WARPS,
             num_stages=NET_STAGES,
@@ -66,49 +88,49 @@ def run_net(features: Tensor, layers: list[Layer]) -> Tensor:
     return features
 
 
-@triton.jit
-def _gate(logit: Value) -> Value:
-    logit = logit.to(tl.float32)
-    return logit * tl.rsqrt(1 + logit * logit)
-
-
-@triton.jit
+@any_size
 def _compose(
     base: Value, features: Value, verdict: Value, out: Value, height: Value, width: Value,
     SCALE: tl.constexpr, CHANNELS: tl.constexpr, VERDICTS: tl.constexpr,
 ) -> None:  # fmt: skip
+    """A thread takes a block, and `height` and `width` count blocks."""
     side: tl.constexpr = 2 * SCALE
-    y, x, inside = tile(height, width, 4, 128)
-    block, site, pixel = (
-        y // side * (width // side) + x // side,
-        y % side * side + x % side,
-        y // SCALE % 2 * 2 + x // SCALE % 2,
+    sites: tl.constexpr = side * side
+    row, column, inside = place(width)
+    verdict, details = (
+        verdict + (row * width + column) * VERDICTS,
+        features + (row * width + column) * CHANNELS + CUES + 4,
     )
-    verdict, details = verdict + block * VERDICTS, features + block * CHANNELS + (CUES + 4)
-    change = tl.load(verdict + 4 * GATES + site, mask=inside).to(tl.float32)
-    for k in tl.static_range((CHANNELS - CUES - 4) // (side * side)):
-        detail = tl.load(details + k * side * side + site, mask=inside)
-        change += (0.5 + 0.5 * _gate(tl.load(verdict + 4 * k + pixel, mask=inside))) * detail
-
-    plain = tl.load(base + y * width + x, mask=inside)
-    mismatch, slope = tl.zeros_like(plain), plain
-    for k in tl.static_range(SCALE * SCALE):
-        row, column = y // SCALE * SCALE + k // SCALE, x // SCALE * SCALE + k % SCALE
-        mismatch += tl.load(details + row % side * side + column % side, mask=inside).to(tl.float32)
-        slope -= tl.load(base + row * width + column, mask=inside) * (1 / (SCALE * SCALE))
-    change += _gate(tl.load(verdict + 8 + pixel, mask=inside)) * mismatch * (1 / (SCALE * SCALE))
-    picture = plain + _gate(tl.load(verdict + 12 + pixel, mask=inside)) * slope + change * (1 / GAIN)
-    tl.store(out + y * width + x, clamp(picture, 0.0, 1.0), mask=inside)
+    gates = [logit * tl.rsqrt(1 + logit * logit) for logit in read_run(verdict, inside, 4 * GATES)]
+    residual, last = read_run(verdict + 4 * GATES, inside, sites), read_run(details, inside, sites)
+    if CUES + 4 + sites < CHANNELS:
+        fused = read_run(details + sites, inside, sites)
+    first = (row * side * width + column) * side
+    plain, carried = (), ()  # type: tuple, tuple
+    for i in tl.static_range(side):
+        plain += (read_run(base + first + i * width * side, inside, side),)
+        carried += (last[i * side : (i + 1) * side],)
+    means, mismatch = pool(plain, SCALE), pool(carried, SCALE)
+    for i in tl.static_range(side):
+        line = ()  # type: tuple
+        for j in tl.static_range(side):
+            change = residual[i * side + j] + (0.5 + 0.5 * of_pixel(gates, i, j, SCALE)) * carried[i][j]
+            if CUES + 4 + sites < CHANNELS:
+                change += (0.5 + 0.5 * of_pixel(gates[4:8], i, j, SCALE)) * fused[i * side + j]
+            change += of_pixel(gates[8:12], i, j, SCALE) * of_pixel(mismatch, i, j, SCALE)
+            slope = of_pixel(gates[12:16], i, j, SCALE) * (plain[i][j] - of_pixel(means, i, j, SCALE))
+            line += (clamp(plain[i][j] + slope + change * (1 / GAIN), 0.0, 1.0),)
+        write_run(out + first + i * width * side, line, inside)
 
 
 def compose(base: Tensor, features: Tensor, verdict: Tensor) -> Tensor:
-    (_, height, width), out = base.shape, buffer(base, *base.shape)
+    (_, height, width, channels), out = features.shape, buffer(base, *base.shape)
     common.launch(
         _compose,
-        tiles(height, width, 4, 128),
+        tiles(height, width),
         *(base, features, verdict, out, height, width),
-        SCALE=height // (spec.BLOCK * features.shape[1]),
-        CHANNELS=features.shape[3],
+        SCALE=base.shape[1] // (spec.BLOCK * height),
+        CHANNELS=channels,
         VERDICTS=verdict.shape[3],
     )
     return out

@@ -1,13 +1,18 @@
-"""The gradient profile prior and back-projection; see `reference.sharpen`."""
+"""The gradient profile prior and back-projection; see `reference.sharpen`.
 
-import torch
+A thread takes a square of PIXELS x PIXELS input pixels, and `height` and `width` count those squares.
+"""
+
+import math
+
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from stream_sr.kernels import spec
 from stream_sr.kernels.cuda import common
-from stream_sr.kernels.cuda.common import Value, clamp, read, read_moved, tile, tiles
+from stream_sr.kernels.cuda.common import Value, any_size, clamp, place, tiles
+from stream_sr.kernels.cuda.patches import minus, pixels_per_thread, pool, read_patch, read_run, transpose, write_run
 from stream_sr.kernels.workspace import buffer
 
 REACH, MAX_SIGMAS = tl.constexpr(spec.PROFILE_REACH), tl.constexpr(spec.PROFILE_MAX_SIGMAS)
@@ -16,79 +21,99 @@ STEP = tl.constexpr(spec.REBUILD_STEP)
 
 
 @triton.jit
-def _gradient_change(
-    picture: Value, ratio: Value, y: Value, x: Value, height: Value, width: Value, DY: tl.constexpr, DX: tl.constexpr
-) -> Value:
-    """For the gradient from each pixel to its neighbour at (DY, DX)."""
-    behind, ahead = read(picture, y, x, height, width), read(picture, y + DY, x + DX, height, width)
-    own = ahead - behind
+def _gradient_change(slopes: Value, ratio: Value, AT: tl.constexpr) -> Value:
+    """Heights are kept divided by FALLOFF ** distance, so that the one before is their limit."""
+    own = slopes[AT]
     sign, mass = tl.where(own < 0, -1.0, 1.0), tl.abs(own)
-    back, front, first, second = mass, mass, tl.zeros_like(own), tl.zeros_like(own)
+    back, front, first, second = mass, mass, -0.0, -0.0
     for distance in tl.static_range(1, REACH + 1):
-        before = read(picture, y - distance * DY, x - distance * DX, height, width)
-        after = read(picture, y + (distance + 1) * DY, x + (distance + 1) * DX, height, width)
-        back = clamp((behind - before) * sign, 0.0, FALLOFF * back)
-        front = clamp((after - ahead) * sign, 0.0, FALLOFF * front)
-        behind, ahead, both = before, after, front + back
-        mass, first, second = mass + both, first + distance * (front - back), second + distance * distance * both
+        sign *= 1 / FALLOFF
+        back = tl.minimum(tl.clamp(slopes[AT - distance] * sign, 0.0, 1.0), back)
+        front = tl.minimum(tl.clamp(slopes[AT + distance] * sign, 0.0, 1.0), front)
+        mass += (front + back) * FALLOFF**distance
+        first += (front - back) * (FALLOFF**distance * distance)
+        second += (front + back) * (FALLOFF**distance * distance * distance)
     sigmas = tl.minimum(tl.abs(first) * tl.rsqrt(mass * (second + mass * (1 / 12)) - first * first + 1e-12), MAX_SIGMAS)
-    growth = tl.zeros_like(own)
-    for k in tl.static_range(5):
-        growth = growth * sigmas + tl.load(ratio + (4 - k))
-    return own * growth * mass * mass / (mass * mass + FAINT)
+    growth = ratio[0] + sigmas * (ratio[1] + sigmas * (ratio[2] + sigmas * (ratio[3] + sigmas * ratio[4])))
+    bold = mass * tl.rsqrt(mass * mass + FAINT)
+    return own * growth * bold * bold
 
 
 @triton.jit
-def _steepen(picture: Value, ratio: Value, down: Value, across: Value, height: Value, width: Value) -> None:
-    y, x, inside = tile(height, width, 4, 128)
-    tl.store(down + y * width + x, _gradient_change(picture, ratio, y, x, height, width, 1, 0), mask=inside)
-    tl.store(across + y * width + x, _gradient_change(picture, ratio, y, x, height, width, 0, 1), mask=inside)
+def _divergence(line: Value, ratio: Value) -> Value:
+    """Of the changes along a line, which has REACH + 1 extra pixels at both ends."""
+    slopes, result = (), ()  # type: tuple, tuple
+    for k in tl.static_range(len(line) - 1):
+        slopes += (line[k + 1] - line[k],)
+    before = _gradient_change(slopes, ratio, REACH)
+    for k in tl.static_range(REACH + 1, len(slopes) - REACH):
+        after = _gradient_change(slopes, ratio, k)
+        result += (after - before,)
+        before = after
+    return result
+
+
+@any_size
+def _steepen(
+    picture: Value, profile: Value, out: Value, excess: Value, height: Value, width: Value,
+    SCALE: tl.constexpr, PIXELS: tl.constexpr,
+) -> None:  # fmt: skip
+    side: tl.constexpr = SCALE * PIXELS
+    margin: tl.constexpr = REACH + 1
+    row, column, inside = place(width)
+    y, x, ratio = row * side, column * side, [tl.load(profile + k) for k in (0, 1, 2, 3, 4)]
+    tall = read_patch(picture, y - margin, x, height * side, width * side, side + 2 * margin, side)
+    wide = read_patch(picture, y, x - margin, height * side, width * side, side, side + 2 * margin)
+    down = [_divergence(line, ratio) for line in transpose(tall)]
+    changes = ()  # type: tuple
+    for i in tl.static_range(side):
+        across = _divergence(wide[i], ratio)
+        change, result = (), ()  # type: tuple, tuple
+        for j in tl.static_range(side):
+            change += (-STEP * (across[j] + down[j][i]),)
+            result += (tall[margin + i][j] + change[j],)
+        changes += (change,)
+        write_run(out + (y + i) * (width * side) + x, result, inside)
+    tolerance = tl.load(profile + 5)
+    beyond = [seen - clamp(seen, -tolerance, tolerance) for seen in pool(changes, SCALE)]
+    for i in tl.static_range(PIXELS):
+        write_run(
+            excess + ((row * PIXELS + i) * width + column) * PIXELS, beyond[i * PIXELS : (i + 1) * PIXELS], inside
+        )
 
 
 @triton.jit
-def _change(down: Value, across: Value, y: Value, x: Value, width: Value, inside: Value) -> Value:
-    at = y * width + x
-    gained = tl.load(down + at - width, mask=inside & (y > 0), other=0.0).to(tl.float32)
-    gained += tl.load(across + at - 1, mask=inside & (x > 0), other=0.0)
-    return STEP * (gained - tl.load(down + at, mask=inside, other=0.0) - tl.load(across + at, mask=inside, other=0.0))
+def _stretch(line: Value, SCALE: tl.constexpr) -> Value:
+    """Linear enlargement of a line that has one extra pixel at both ends."""
+    result = ()  # type: tuple
+    for k in tl.static_range(1, len(line) - 1):
+        for site in tl.static_range(1 - SCALE, SCALE, 2):
+            neighbour = line[k - 1] if site < 0 else line[k + 1]
+            result += (line[k] + (neighbour - line[k]) * (max(site, -site) / (2 * SCALE)),)
+    return result
 
 
-@triton.jit
-def _excess(
-    down: Value, across: Value, profile: Value, out: Value, rows: Value, columns: Value, SCALE: tl.constexpr
+@any_size
+def _take_back(
+    excess: Value, out: Value, height: Value, width: Value, SCALE: tl.constexpr, PIXELS: tl.constexpr
 ) -> None:
-    y, x, inside = tile(rows, columns, 2, 128)
-    seen = tl.zeros((2, 128), tl.float32)
-    for k in tl.static_range(SCALE * SCALE):
-        seen += _change(down, across, y * SCALE + k // SCALE, x * SCALE + k % SCALE, columns * SCALE, inside)
-    seen, tolerance = seen * (1 / (SCALE * SCALE)), tl.load(profile + 5)
-    tl.store(out + y * columns + x, seen - clamp(seen, -tolerance, tolerance), mask=inside)
-
-
-@triton.jit
-def _rebuild(
-    picture: Value,
-    down: Value,
-    across: Value,
-    excess: Value,
-    out: Value,
-    height: Value,
-    width: Value,
-    SCALE: tl.constexpr,
-) -> None:
-    y, x, inside = tile(height, width, 4, 128)
-    site_y, site_x = (y % SCALE + 0.5) / SCALE - 0.5, (x % SCALE + 0.5) / SCALE - 0.5
-    taken = read_moved(excess, y // SCALE, x // SCALE, site_y, site_x, height // SCALE, width // SCALE)
-    result = tl.load(picture + y * width + x, mask=inside) + _change(down, across, y, x, width, inside) - taken
-    tl.store(out + y * width + x, result, mask=inside)
+    """Most of a picture has no excess, and is neither read nor written."""
+    side: tl.constexpr = SCALE * PIXELS
+    row, column, inside = place(width)
+    near = read_patch(
+        excess, row * PIXELS - 1, column * PIXELS - 1, height * PIXELS, width * PIXELS, PIXELS + 2, PIXELS + 2
+    )
+    inside &= pool([[tl.abs(value) for value in line] for line in near], PIXELS + 2)[0] > 0
+    taken = transpose([_stretch(line, SCALE) for line in transpose([_stretch(line, SCALE) for line in near])])
+    for i in tl.static_range(side):
+        at = out + ((row * side + i) * width + column) * side
+        write_run(at, minus(read_run(at, inside, side), taken[i], 0.0), inside)
 
 
 def sharpen(picture: Tensor, profile: Tensor, scale: int) -> Tensor:
-    _, height, width = picture.shape
-    small, grid = (height // scale, width // scale), tiles(height, width, 4, 128)
-    down, across = (buffer(picture, height, width, dtype=torch.float16) for _ in range(2))
-    excess, out = buffer(picture, *small), buffer(picture, *picture.shape)
-    common.launch(_steepen, grid, picture, profile, down, across, height, width)
-    common.launch(_excess, tiles(*small, 2, 128), down, across, profile, excess, *small, SCALE=scale)
-    common.launch(_rebuild, grid, picture, down, across, excess, out, height, width, SCALE=scale)
+    small = spec.cells(picture, scale)
+    pixels = math.gcd(pixels_per_thread(scale), *small)
+    shape, excess, out = spec.cells(picture, scale * pixels), buffer(picture, *small), buffer(picture, *picture.shape)
+    common.launch(_steepen, tiles(*shape), picture, profile, out, excess, *shape, SCALE=scale, PIXELS=pixels)
+    common.launch(_take_back, tiles(*shape), excess, out, *shape, SCALE=scale, PIXELS=pixels)
     return out

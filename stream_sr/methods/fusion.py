@@ -34,8 +34,8 @@ class History:
 
 
 class Fusion:
-    def __init__(self, settings: Settings, device: torch.device, backend: kernels.Backend = None) -> None:
-        self.kernels = backend or kernels.select(device)
+    def __init__(self, settings: Settings, device: torch.device) -> None:
+        self.kernels = kernels.select(device)
         assert settings.model_path
         self.stopwatch = Stopwatch(device)
         self._settings = settings
