@@ -1,14 +1,16 @@
 """Checks the Triton kernels against the reference on a GPU, then times them, the whole graph, and the peers.
 
-python -m bench.gpu [--peers PEERS]
+python -m bench.gpu [--peers PEERS] [--tiles]
 """
 
 import argparse
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import cycle, pairwise
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -20,10 +22,12 @@ from bench import parity
 from stream_sr import Upscaler
 from stream_sr.frames import Layout
 from stream_sr.kernels import cuda
+from stream_sr.kernels.cuda import restore
 from stream_sr.models.network import preset_architecture
 from stream_sr.settings import PRESETS
 
 SIZES = {"480p": (480, 640), "720p": (720, 1280), "1080p": (1080, 1920)}
+NET_TILES = (1, 128, 4, 3), (2, 64, 4, 3), (2, 128, 4, 2), (4, 64, 4, 1), (4, 64, 4, 2), (4, 64, 4, 3), (4, 128, 8, 2)
 DEVICE = torch.device("cuda", 0)
 
 
@@ -71,6 +75,16 @@ def time_kernels() -> None:
         print(f"| {name} | {error:.0e} | {parity.TOLERANCES[name]:.0e} | {ms:.3f} | {floor:.3f} | {ms / floor:.1f} |")
     if wrong:
         raise SystemExit(f"these kernels do not match the reference: {', '.join(wrong)}")
+
+
+def time_tiles() -> None:
+    """For choosing `restore.NET_TILE` on a card."""
+    for preset in PRESETS:
+        (arguments,) = parity.make_cases(*SIZES["1080p"], preset_architecture(preset, 2), DEVICE)["run_net"]
+        for tile in map(restore.Tile._make, NET_TILES):
+            with patch.object(restore, "NET_TILE", tile), suppress(triton.OutOfResources):
+                ms = graphed_ms(parity.bind(cuda, "run_net", arguments), 5)
+                print(f"{preset}, {tile}: {ms:.3f} ms, error {parity.error(cuda, 'run_net', arguments):.0e}")
 
 
 class Feed:
@@ -155,12 +169,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--peers", type=Path, help="a folder with artcnn_*_x2.onnx")
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--tiles", action="store_true", help="time the net alone, in each of several tilings")
     options = parser.parse_args()
     if not torch.cuda.is_available():
         raise SystemExit("this benchmark needs a GPU")
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     print(f"{torch.cuda.get_device_name(DEVICE)}, torch {torch.__version__}, Triton {triton.__version__}")
     with torch.inference_mode():
+        if options.tiles:
+            time_tiles()
+            return
         time_kernels()
         for label in options.sizes:
             time_size(label, options.peers)

@@ -74,6 +74,8 @@ def make_cases(
     fusing = current, base, frames[None, 1 : depth + 1], last, links, r.estimate_noise(current), net.fusion_weights()
     features = r.fuse(*fusing)
     colours = r.enlarge(raw[:1].expand(3, -1, -1), taps) * flow.new_tensor([-0.3, 0.1, 0.4])[:, None, None]
+    profile = filters.profile_ratio(0.8).to(device)
+    strict = torch.cat([profile[:5], profile[5:] / 8])  # So that parts of this soft scene need back-projection.
     large = height * scale, width * scale
     return {
         "pyramid_level": [(ours, False), (ours, True)],
@@ -93,7 +95,7 @@ def make_cases(
         "fuse": [fusing],
         "run_net": [(features, net.layers())],
         "compose": [(base, features, r.run_net(features, net.layers()).contiguous())],
-        "sharpen": [(each, filters.profile_ratio(0.8).to(device), scale) for each in (base, r.enlarge(ours, taps))],
+        "sharpen": [(base, profile, scale), (base, strict, scale), (r.enlarge(ours, taps), strict, scale)],
         "unpack": [
             ((raw[:1].expand(3, -1, -1).permute(1, 2, 0) * 255).byte().contiguous().permute(2, 0, 1), 255),
             ((ours * 1023).to(torch.uint16)[..., : max(1, width - 3)], 1023),

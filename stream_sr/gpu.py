@@ -6,6 +6,8 @@ from threading import Lock
 import torch
 from torch import Tensor
 
+from stream_sr import hostcopy
+
 Work = Callable[[list[Tensor], list[Tensor]], None]
 _capturing = Lock()  # torch allows a process one capture at a time.
 
@@ -47,7 +49,7 @@ class GpuRunner:
         if not self._pinned:
             self._pinned = [torch.empty_like(p, device="cpu", pin_memory=True) for p in self._inputs + self._outputs]
         for plane, pinned, resident in zip(inputs, self._pinned, self._inputs, strict=False):
-            resident.copy_(pinned.copy_(plane), non_blocking=True)
+            resident.copy_(hostcopy.copy(pinned, plane), non_blocking=True)
         self._run()
         downloads = [
             (pinned.copy_(resident, non_blocking=True), self._stream.record_event())
@@ -55,7 +57,7 @@ class GpuRunner:
         ]
         for plane, (pinned, arrived) in zip(outputs, downloads, strict=True):
             arrived.synchronize()
-            plane.copy_(pinned)
+            hostcopy.copy(plane, pinned)
 
     def _run(self) -> None:
         # The first frame runs eagerly, which compiles the kernels and allocates the history.

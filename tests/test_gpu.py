@@ -2,14 +2,21 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+from unittest.mock import MagicMock, patch
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from bench.parity import moving_scene
-from stream_sr import Upscaler, kernels, selfcheck
+from stream_sr import Upscaler, hostcopy, kernels, selfcheck
 from stream_sr.errors import DeviceError
+from stream_sr.frames import PEAKS
+from stream_sr.gpu import GpuRunner
 from stream_sr.kernels import cpu, reference
 from stream_sr.pipeline import Pipeline
 from stream_sr.settings import Settings
@@ -71,6 +78,42 @@ def test_a_slow_first_check_says_so_and_an_error_gives_way_to_the_reference(firs
     with pytest.warns(UserWarning, match=r"fail \(RuntimeError: no image\)"):
         assert first_check() is reference
     assert "preparing" in capsys.readouterr().err
+
+
+@settings(max_examples=30)
+@given(st.sampled_from(list(PEAKS)), st.integers(1, 900), st.integers(1, 900), st.booleans(), st.integers(1, 5))
+def test_a_host_copy_fills_its_plane_and_no_more(dtype, height, width, packed, threads):
+    source = torch.randint(1, 200, (3, height, width), generator=torch.Generator().manual_seed(0)).to(dtype)
+    room = torch.zeros(height, width + 2, 3).permute(2, 0, 1) if packed else torch.zeros(3, height, width + 2)
+    room = room.to(dtype)
+    with patch.object(torch, "get_num_threads", lambda: threads):
+        hostcopy.copy(room[..., 1:-1], source)
+    assert torch.equal(room.float(), F.pad(source.float(), (1, 1)))
+
+
+def test_a_host_copy_waits_for_no_helper_that_has_not_begun(monkeypatch):
+    unserved, source = SimpleQueue(), torch.rand(1, 1000, 1000)
+    monkeypatch.setattr(hostcopy, "_offers", lambda: unserved)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    out = hostcopy.copy(torch.zeros_like(source), source)
+    assert torch.equal(out, source)
+    out.zero_()
+    unserved.get_nowait().copy()  # A helper that wakes late must leave the frame alone.
+    assert not out.any()
+
+
+@pytest.mark.parametrize("kind", ["rgb24", "yuv420p", "yuv422p10le"])
+def test_frames_pass_through_the_gpu_runners_staging_unchanged(monkeypatch, kind):
+    """The streams are mocks and the work is numba's: this covers the copies, not their overlap."""
+    av = pytest.importorskip("av")
+    pictures = np.stack([clip(50, 70, 3) // k for k in (1, 2, 3)], -1)
+    frames = [av.VideoFrame.from_ndarray(each).reformat(format=kind) for each in pictures]
+    expected = [each.to_ndarray(format="rgb24") for each in map(Upscaler(device="cpu"), frames)]
+    prepare, allocate, upscaler = Upscaler._prepare, torch.empty_like, Upscaler(device="cpu")
+    monkeypatch.setattr(torch, "cuda", MagicMock())
+    monkeypatch.setattr(torch, "empty_like", lambda like, pin_memory=False, **options: allocate(like, **options))
+    monkeypatch.setattr(Upscaler, "_prepare", lambda *both: GpuRunner(prepare(*both), upscaler.device, graphed=False))
+    assert np.array_equal([each.to_ndarray(format="rgb24") for each in list(map(upscaler, frames))], expected)
 
 
 def test_an_absent_gpu_is_a_clear_error():

@@ -65,7 +65,7 @@ def test_the_number_of_threads_does_not_change_the_picture():
 
 @pytest.mark.parametrize(
     ("shape", "preset", "scale"),
-    [((1, 1), "balanced", 2), ((18, 67), "balanced", 2), ((9, 14), "fast", 3), ((7, 10), "quality", 4)],
+    [((1, 1), "balanced", 2), ((10, 261), "balanced", 2), ((9, 14), "fast", 3), ((7, 10), "quality", 4)],
     ids=str,
 )
 def test_triton_matches_reference(triton_backend, shape, preset, scale):

@@ -6,19 +6,10 @@ from torch import Tensor
 
 from stream_sr.kernels import spec
 from stream_sr.kernels.cuda import common
+from stream_sr.kernels.cuda.cells import cell_grid, cell_mean, cell_place
 from stream_sr.kernels.cuda.common import BLOCK, CELL, Value, any_size, clamp, place, read, tiles
-from stream_sr.kernels.cuda.patches import (
-    cell_grid,
-    cell_mean,
-    cell_place,
-    filter_both,
-    flatten,
-    inner,
-    minus,
-    pool,
-    read_moved,
-    read_patch,
-)
+from stream_sr.kernels.cuda.patches import filter_both, flatten, inner, pool, read_moved, read_patch
+from stream_sr.kernels.cuda.runs import minus
 from stream_sr.kernels.workspace import buffer
 
 REACH, LOYALTY = tl.constexpr(spec.FLOW_NEIGHBOUR_CELLS), tl.constexpr(spec.FLOW_LOYALTY)

@@ -6,26 +6,11 @@ from torch import Tensor
 
 from stream_sr.kernels import spec
 from stream_sr.kernels.cuda import common
+from stream_sr.kernels.cuda.cells import cell_grid, cell_mean, cell_place, of_pixel, pixels_per_thread, thread_mean
 from stream_sr.kernels.cuda.common import BLOCK, CELL, NET_DTYPE, Value, any_size, split
 from stream_sr.kernels.cuda.noise import FLOOR_VARIANCE, OCTAVES, REGION
-from stream_sr.kernels.cuda.patches import (
-    cell_grid,
-    cell_mean,
-    cell_place,
-    filter_both,
-    flatten,
-    inner,
-    minus,
-    of_pixel,
-    pixels_per_thread,
-    pool,
-    read_moved,
-    read_patch,
-    read_run,
-    take_contrast,
-    thread_mean,
-    write_run,
-)
+from stream_sr.kernels.cuda.patches import filter_both, flatten, inner, pool, read_moved, read_patch, take_contrast
+from stream_sr.kernels.cuda.runs import minus, read_run, write_run
 from stream_sr.kernels.spec import FusionWeights
 from stream_sr.kernels.workspace import buffer
 
@@ -114,11 +99,11 @@ def _scatter(
 @triton.jit
 def _write_sites(details: Value, run: Value, y: Value, x: Value, SCALE: tl.constexpr) -> None:
     if len(run) > SCALE * SCALE:
-        write_run(details, run, x >= 0)
+        write_run(details, run)
     else:
         for i in tl.static_range(SCALE):
             first = details + ((y % BLOCK * SCALE + i) * BLOCK + x % BLOCK) * SCALE
-            write_run(first, run[i * SCALE : (i + 1) * SCALE], x >= 0)
+            write_run(first, run[i * SCALE : (i + 1) * SCALE])
 
 
 @any_size
@@ -148,7 +133,7 @@ def _fuse(
     seen = _visibility(minus(pixels, pool(carried, SCALE), brightness), valid, variance, texture, visibility)
     enlarged, detail = (), ()  # type: tuple, tuple
     for i in tl.static_range(side):
-        enlarged += (read_run(base + ((y * SCALE + i) * (width // PIXELS) + x // PIXELS) * side, x >= 0, side),)
+        enlarged += (read_run(base + ((y * SCALE + i) * (width // PIXELS) + x // PIXELS) * side, side),)
         for j in tl.static_range(side):
             detail += (of_pixel(seen, i, j, SCALE) * GAIN * (carried[i][j] + brightness - enlarged[i][j]),)
     _write_sites(out + CUES + 4, detail, y, x, SCALE)
@@ -186,12 +171,9 @@ def _fuse(
         cues = octaves * (1 / OCTAVES), moving, earlier, (seen[0] + seen[1] + seen[2] + seen[3]) * 0.25
     else:
         cues = octaves * (1 / OCTAVES), moving, thread_mean(earlier, 4), thread_mean(seen[0], 4)
-    write_run(out, cues, x >= 0)
-    write_run(
-        out + CUES + (0 if PIXELS == BLOCK else y % BLOCK * BLOCK + x % BLOCK),
-        [each * GAIN for each in contrast],
-        x >= 0,
-    )
+    write_run(out, cues)
+    pixel = 0 if PIXELS == BLOCK else y % BLOCK * BLOCK + x % BLOCK
+    write_run(out + CUES + pixel, [each * GAIN for each in contrast])
 
 
 def fuse(

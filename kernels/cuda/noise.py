@@ -5,8 +5,9 @@ from torch import Tensor
 
 from stream_sr.kernels import spec
 from stream_sr.kernels.cuda import common
+from stream_sr.kernels.cuda.cells import thread_mean
 from stream_sr.kernels.cuda.common import THREADS, Value, any_size, clamp, place, read, tiles
-from stream_sr.kernels.cuda.patches import filter_both, pool, read_patch, take_contrast, thread_mean
+from stream_sr.kernels.cuda.patches import filter_both, pool, read_patch, take_contrast
 from stream_sr.kernels.workspace import buffer
 
 REGION, PATCH = tl.constexpr(spec.NOISE_REGION), tl.constexpr(spec.NOISE_PATCH)

@@ -6,7 +6,8 @@ from torch import Tensor
 
 from stream_sr.kernels.cuda import common
 from stream_sr.kernels.cuda.common import Value, any_size, clamp, place, tiles
-from stream_sr.kernels.cuda.patches import filter_across, filter_down, read_patch, write_run
+from stream_sr.kernels.cuda.patches import filter_across, filter_down, read_patch
+from stream_sr.kernels.cuda.runs import write_run
 from stream_sr.kernels.workspace import buffer
 
 ROWS = tl.constexpr(4)  # For each thread.

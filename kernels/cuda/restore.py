@@ -1,5 +1,7 @@
 """The net on tensor cores, and the restored picture; see `reference.restore`."""
 
+from typing import NamedTuple
+
 import torch.nn.functional as F
 import triton
 import triton.language as tl
@@ -7,15 +9,28 @@ from torch import Tensor
 
 from stream_sr.kernels import spec
 from stream_sr.kernels.cuda import common
+from stream_sr.kernels.cuda.cells import of_pixel
 from stream_sr.kernels.cuda.common import NET_DTYPE, Value, any_size, clamp, place, tiles
-from stream_sr.kernels.cuda.patches import of_pixel, pool, read_run, write_run
+from stream_sr.kernels.cuda.patches import pool
+from stream_sr.kernels.cuda.runs import read_run, write_run
 from stream_sr.kernels.spec import Layer
 from stream_sr.kernels.workspace import buffer
 
 GAIN, CUES, GATES = tl.constexpr(spec.FEATURE_GAIN), tl.constexpr(spec.CUES), tl.constexpr(spec.GATES)
 DEPTH = 32  # Of one matrix product.
-NET_ROWS, NET_COLUMNS, NET_WARPS, NET_STAGES = 4, 64, 4, 2
 MOST_SUMS = 256  # A program's rows times channels: with more, the sums outgrow the registers.
+
+
+class Tile(NamedTuple):
+    """One program's share of a layer."""
+
+    rows: int
+    columns: int
+    warps: int
+    stages: int
+
+
+NET_TILE = Tile(rows=4, columns=64, warps=4, stages=2)
 
 
 def prepare_layer(layer: Layer) -> Layer:
@@ -69,20 +84,20 @@ def run_net(features: Tensor, layers: list[Layer]) -> Tensor:
     for index, layer in enumerate(layers):
         out = rooms[index % 2, : height * width * len(layer.bias)].view(1, height, width, -1)
         padded = layer.weight.shape[2]
-        rows = min(NET_ROWS, MOST_SUMS // padded)
+        rows = min(NET_TILE.rows, MOST_SUMS // padded)
         common.launch(
             _convolve,
-            tiles(height, width, rows, NET_COLUMNS),
+            tiles(height, width, rows, NET_TILE.columns),
             *(features, *layer, out, height, width),
             IN=features.shape[3],
             OUT=out.shape[3],
             PADDED=padded,
             RELU=layer is not layers[-1],
             ROWS=rows,
-            COLUMNS=NET_COLUMNS,
+            COLUMNS=NET_TILE.columns,
             DEPTH=DEPTH,
-            num_warps=NET_WARPS,
-            num_stages=NET_STAGES,
+            num_warps=NET_TILE.warps,
+            num_stages=NET_TILE.stages,
         )
         features = out
     return features
@@ -101,14 +116,14 @@ def _compose(
         verdict + (row * width + column) * VERDICTS,
         features + (row * width + column) * CHANNELS + CUES + 4,
     )
-    gates = [logit * tl.rsqrt(1 + logit * logit) for logit in read_run(verdict, inside, 4 * GATES)]
-    residual, last = read_run(verdict + 4 * GATES, inside, sites), read_run(details, inside, sites)
+    gates = [logit * tl.rsqrt(1 + logit * logit) for logit in read_run(verdict, 4 * GATES, inside)]
+    residual, last = read_run(verdict + 4 * GATES, sites, inside), read_run(details, sites, inside)
     if CUES + 4 + sites < CHANNELS:
-        fused = read_run(details + sites, inside, sites)
+        fused = read_run(details + sites, sites, inside)
     first = (row * side * width + column) * side
     plain, carried = (), ()  # type: tuple, tuple
     for i in tl.static_range(side):
-        plain += (read_run(base + first + i * width * side, inside, side),)
+        plain += (read_run(base + first + i * width * side, side, inside),)
         carried += (last[i * side : (i + 1) * side],)
     means, mismatch = pool(plain, SCALE), pool(carried, SCALE)
     for i in tl.static_range(side):

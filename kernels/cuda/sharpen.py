@@ -11,8 +11,10 @@ from torch import Tensor
 
 from stream_sr.kernels import spec
 from stream_sr.kernels.cuda import common
+from stream_sr.kernels.cuda.cells import pixels_per_thread
 from stream_sr.kernels.cuda.common import Value, any_size, clamp, place, tiles
-from stream_sr.kernels.cuda.patches import minus, pixels_per_thread, pool, read_patch, read_run, transpose, write_run
+from stream_sr.kernels.cuda.patches import pool, read_patch, transpose
+from stream_sr.kernels.cuda.runs import minus, read_run, write_run
 from stream_sr.kernels.workspace import buffer
 
 REACH, MAX_SIGMAS = tl.constexpr(spec.PROFILE_REACH), tl.constexpr(spec.PROFILE_MAX_SIGMAS)
@@ -107,7 +109,7 @@ def _take_back(
     taken = transpose([_stretch(line, SCALE) for line in transpose([_stretch(line, SCALE) for line in near])])
     for i in tl.static_range(side):
         at = out + ((row * side + i) * width + column) * side
-        write_run(at, minus(read_run(at, inside, side), taken[i], 0.0), inside)
+        write_run(at, minus(read_run(at, side, inside), taken[i], 0.0), inside)
 
 
 def sharpen(picture: Tensor, profile: Tensor, scale: int) -> Tensor:
