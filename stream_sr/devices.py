@@ -20,6 +20,11 @@ def resolve_device(name: str) -> torch.device:
     return torch.device("cuda", index)
 
 
+def out_of_memory(error: Exception) -> bool:
+    """Only torch's allocator has a class for it. A card too full to start on or to load a kernel gives CUDA's text."""
+    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
+
+
 class Stopwatch:
     """Notes when each stage of a frame ends. On a GPU the marks are events, which a CUDA graph replays."""
 

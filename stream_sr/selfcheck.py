@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from stream_sr import kernels, methods
-from stream_sr.devices import Stopwatch
+from stream_sr.devices import Stopwatch, out_of_memory
 from stream_sr.frames import Layout
 from stream_sr.kernels import reference
 from stream_sr.pipeline import Pipeline
@@ -53,9 +53,9 @@ def _check(settings: Settings, device: torch.device) -> None:
     try:
         error = float((_last_picture(settings, device) - expected).abs().mean())
         fault = None if error <= MOST_ERROR_LEVELS else f"are off by {error:.1f} levels"
-    except torch.OutOfMemoryError:
-        raise
     except Exception as failure:  # Triton's compiler and the driver have no common kind of error.
+        if out_of_memory(failure):
+            raise
         fault = f"fail ({type(failure).__name__}: {str(failure).strip().partition(chr(10))[0]})"
     finally:
         slow.cancel()

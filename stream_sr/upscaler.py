@@ -1,5 +1,7 @@
 """The Python interface: frames in, larger frames out."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from threading import Lock
@@ -10,7 +12,7 @@ import torch
 from torch import Tensor
 
 from stream_sr import kernels, methods
-from stream_sr.devices import Stopwatch, resolve_device
+from stream_sr.devices import Stopwatch, out_of_memory, resolve_device
 from stream_sr.errors import DeviceError
 from stream_sr.frames import Layout, open_frame
 from stream_sr.gpu import GpuRunner, Work
@@ -52,13 +54,13 @@ class Upscaler:
         )
         self.device = resolve_device(self.settings.device)
         self._channels = channels
-        with torch.inference_mode():
+        self._prepared: tuple[Layout, Work] | None = None
+        with self._needing_memory("the model"), torch.inference_mode():
             if self.device.type == "cuda":
                 check_kernels(self.settings, self.device)
             self._method = methods.create(self.settings, self.device)
         self._fusion = self._method if isinstance(self._method, Fusion) else None
         self._stopwatch = self._fusion.stopwatch if self._fusion else Stopwatch(self.device)
-        self._prepared: tuple[Layout, Work] | None = None
         self._lock = Lock()
 
     def __call__(self, frame: Frame, *, siting: str | None = None) -> Frame:
@@ -74,23 +76,30 @@ class Upscaler:
 
     def fill(self, layout: Layout, inputs: list[Tensor], outputs: list[Tensor]) -> None:
         """Upscale one frame's planes into `outputs`."""
-        with self._lock, torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
-            try:
-                if self._prepared is None or self._prepared[0] != layout:
-                    self._prepared = layout, self._prepare(layout)
-                if self.device.type == "cpu" and not inputs[0].is_cpu:
-                    large = torch.empty_like(outputs[0], device="cpu")
-                    self._prepared[1]([inputs[0].cpu().nan_to_num()], [large])
-                    outputs[0].copy_(large)
-                else:
-                    self._prepared[1](inputs, outputs)
-            except torch.OutOfMemoryError as error:
-                self._prepared = None
-                _, height, width = layout.shapes[0]
-                raise DeviceError(
-                    f"{self.device} has too little free memory for {width}x{height} at x{self.settings.scale}; "
-                    "close other programs on it, or use a faster preset, a smaller scale or the cpu."
-                ) from error
+        _, height, width = layout.shapes[0]
+        memory = self._needing_memory(f"{width}x{height} at x{self.settings.scale}")
+        with self._lock, memory, torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
+            if self._prepared is None or self._prepared[0] != layout:
+                self._prepared = layout, self._prepare(layout)
+            if self.device.type == "cpu" and not inputs[0].is_cpu:
+                large = torch.empty_like(outputs[0], device="cpu")
+                self._prepared[1]([inputs[0].cpu().nan_to_num()], [large])
+                outputs[0].copy_(large)
+            else:
+                self._prepared[1](inputs, outputs)
+
+    @contextmanager
+    def _needing_memory(self, job: str) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            if not out_of_memory(error):
+                raise
+            self._prepared = None
+            raise DeviceError(
+                f"{self.device} has too little free memory for {job}; "
+                "close other programs on it, or use a faster preset, a smaller scale or the cpu."
+            ) from error
 
     def _prepare(self, layout: Layout) -> Work:
         self._prepared = None

@@ -18,7 +18,6 @@ from stream_sr.errors import DeviceError
 from stream_sr.frames import PEAKS
 from stream_sr.gpu import GpuRunner
 from stream_sr.kernels import cpu, reference
-from stream_sr.pipeline import Pipeline
 from stream_sr.settings import Settings
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -121,13 +120,17 @@ def test_an_absent_gpu_is_a_clear_error():
         Upscaler(device="cuda:99")
 
 
-def test_running_out_of_device_memory_names_the_size(monkeypatch):
-    def full(*_):
-        raise torch.OutOfMemoryError
-
-    monkeypatch.setattr(Pipeline, "__call__", full)
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), torch.AcceleratorError("CUDA error: out of memory")])
+def test_running_out_of_device_memory_names_the_job_and_keeps_the_kernels(monkeypatch, first_check, error):
+    monkeypatch.setattr(cpu, "unpack", MagicMock(side_effect=error))
     with pytest.raises(DeviceError, match=r"too little free memory for 64x48 at x2.*faster preset"):
-        Upscaler()(np.zeros((48, 64), np.uint8))
+        Upscaler(device="cpu")(np.zeros((48, 64), np.uint8))
+    with pytest.raises(type(error)):
+        first_check()
+    assert kernels.select(torch.device("cpu")) is cpu
+    monkeypatch.setattr(cpu, "prepare_layer", MagicMock(side_effect=error))
+    with pytest.raises(DeviceError, match="too little free memory for the model"):
+        Upscaler(device="cpu")
 
 
 @needs_gpu
