@@ -7,7 +7,7 @@ from stream_sr.errors import StreamSRError
 if TYPE_CHECKING:
     from stream_sr.upscaler import Upscaler
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 __all__ = ["StreamSRError", "Upscaler", "__version__"]
 
 
