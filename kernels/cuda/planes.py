@@ -60,26 +60,16 @@ def _unpack(
     gain: Value,
 ) -> None:
     y, x, inside = _tile(height, width)
-    values = tl.load(stored + tl.program_id(2) * per_plane + y * per_row + x * per_column, mask=inside, other=0).to(
-        tl.float32
-    )
+    stored += tl.program_id(2) * per_plane + y * per_row + x * per_column
+    values = tl.load(stored, mask=inside, other=0).to(tl.float32)
     values = tl.where(values > 0, tl.minimum(values * gain, 1.0), 0.0)  # NaN fails the comparison.
     tl.store(out + (tl.program_id(2) * height + y) * width + x, values, mask=inside)
 
 
 def unpack(stored: Tensor, peak: int) -> Tensor:
     (count, height, width), out = stored.shape, buffer(stored, *stored.shape)
-    common.launch(
-        _unpack,
-        (*tiles(height, width, 4, 256), count),
-        stored,
-        out,
-        height,
-        width,
-        *stored.stride(),
-        1 / peak,
-        num_warps=4,
-    )
+    grid = (*tiles(height, width, 4, 256), count)
+    common.launch(_unpack, grid, stored, out, height, width, *stored.stride(), 1 / peak, num_warps=4)
     return out
 
 

@@ -48,7 +48,7 @@ def _convolve(
 ) -> None:  # fmt: skip
     """With channels last, the three taps of a kernel row are one run of 3 * IN values: a plain matrix product.
 
-    Operands come from the second-level cache, whose bandwidth is the limit, so each serves up to three rows of results.
+    Its operands bypass the first-level cache, so each row that is loaded serves up to three rows of results.
     """
     runs: tl.constexpr = (3 * IN + DEPTH - 1) // DEPTH
     x = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)[:, None]
@@ -111,14 +111,13 @@ def _compose(
     """A thread takes a block, and `height` and `width` count blocks."""
     side: tl.constexpr = 2 * SCALE
     sites: tl.constexpr = side * side
+    has_window: tl.constexpr = CUES + 4 + sites < CHANNELS
     row, column, inside = place(width)
-    verdict, details = (
-        verdict + (row * width + column) * VERDICTS,
-        features + (row * width + column) * CHANNELS + CUES + 4,
-    )
+    block = row * width + column
+    verdict, details = verdict + block * VERDICTS, features + block * CHANNELS + CUES + 4
     gates = [logit * tl.rsqrt(1 + logit * logit) for logit in read_run(verdict, 4 * GATES, inside)]
     residual, last = read_run(verdict + 4 * GATES, sites, inside), read_run(details, sites, inside)
-    if CUES + 4 + sites < CHANNELS:
+    if has_window:
         fused = read_run(details + sites, sites, inside)
     first = (row * side * width + column) * side
     plain, carried = (), ()  # type: tuple, tuple
@@ -130,7 +129,7 @@ def _compose(
         line = ()  # type: tuple
         for j in tl.static_range(side):
             change = residual[i * side + j] + (0.5 + 0.5 * of_pixel(gates, i, j, SCALE)) * carried[i][j]
-            if CUES + 4 + sites < CHANNELS:
+            if has_window:
                 change += (0.5 + 0.5 * of_pixel(gates[4:8], i, j, SCALE)) * fused[i * side + j]
             change += of_pixel(gates[8:12], i, j, SCALE) * of_pixel(mismatch, i, j, SCALE)
             slope = of_pixel(gates[12:16], i, j, SCALE) * (plain[i][j] - of_pixel(means, i, j, SCALE))
