@@ -74,6 +74,16 @@ def test_triton_matches_reference(triton_backend, shape, preset, scale):
         assert not mismatches(backend, device, shape, preset, scale)
 
 
+def test_triton_leaves_the_net_to_torch_on_a_card_before_ampere(triton_backend, monkeypatch):
+    backend, device = triton_backend
+    (arguments,) = parity.make_cases(9, 14, preset_architecture("balanced", 2), device)["run_net"]
+    monkeypatch.setattr(backend.restore, "_before_ampere", lambda values: True)
+    monkeypatch.delattr(backend.common, "launch")
+    assert parity.error(backend, "run_net", arguments) < parity.TOLERANCES["run_net"]
+    verdict = parity.bind(backend, "run_net", arguments)()
+    assert (verdict.dtype, verdict.is_contiguous()) == (backend.NET_DTYPE, True)  # As `compose` reads it.
+
+
 @pytest.mark.parametrize("name", ["reference", "triton"])
 def test_a_clip_through_the_whole_pipeline_matches_numba(name, request):
     backend, device = request.getfixturevalue("triton_backend") if name == "triton" else (reference, CPU)

@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
+import torch
 import torch.nn.functional as F
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from stream_sr.kernels import spec
+from stream_sr.kernels import reference, spec
 from stream_sr.kernels.cuda import common
 from stream_sr.kernels.cuda.cells import of_pixel
 from stream_sr.kernels.cuda.common import NET_DTYPE, Value, any_size, clamp, place, tiles
@@ -33,8 +34,15 @@ class Tile(NamedTuple):
 NET_TILE = Tile(rows=4, columns=64, warps=4, stages=2)
 
 
+def _before_ampere(values: Tensor) -> bool:
+    """Triton leaves such a card's tensor cores idle, so cuDNN runs the net there."""
+    return values.is_cuda and torch.cuda.get_device_capability(values.device) < (8, 0)
+
+
 def prepare_layer(layer: Layer) -> Layer:
     """Weights become (3 rows, 3 columns * in, out), padded for the matrix units."""
+    if _before_ampere(layer.weight):
+        return reference.prepare_layer(Layer(*(each.to(NET_DTYPE) for each in layer)))
     weight = layer.weight.permute(2, 3, 1, 0).flatten(1, 2)
     padding = 0, triton.next_power_of_2(len(layer.bias)) - len(layer.bias), 0, -weight.shape[1] % DEPTH
     return Layer(F.pad(weight, padding).to(NET_DTYPE).contiguous(), layer.bias)
@@ -79,6 +87,8 @@ def _convolve(
 
 
 def run_net(features: Tensor, layers: list[Layer]) -> Tensor:
+    if _before_ampere(features):
+        return reference.run_net(features, layers).contiguous()
     _, height, width, _ = features.shape
     rooms = buffer(features, 2, height * width * max(len(layer.bias) for layer in layers), dtype=NET_DTYPE)
     for index, layer in enumerate(layers):
