@@ -1,4 +1,4 @@
-"""Whether the picture can be believed: each check runs on generated scenes, and the first two on real clips too.
+"""Whether the picture can be believed: checks on generated scenes, and for the worst frame and spots on real clips.
 
 python -m bench.trust [CLIPS] [--scales 2 3 4] [--presets fast balanced quality]
 """
@@ -49,6 +49,17 @@ def worst_frame_db(upscaler: Upscaler, truth: np.ndarray, condition: str) -> flo
         frame_psnrs(large, truth) for large in (upscaled(upscaler, low), resized(low, upscaler.settings.scale))
     )
     return float((ours.clip(max=CAP_DB) - plain.clip(max=CAP_DB)).min())
+
+
+def grain_db(upscaler: Upscaler) -> float:
+    """The worst frame against bicubic, on flat fields whose only detail is grain that is new in every frame."""
+    worst = []
+    for size_px in (0.5, 1):
+        white = np.random.default_rng(0).normal(0, 1, (12, 144, 192))
+        grain = np.stack([cv2.GaussianBlur(frame, (0, 0), size_px) for frame in white])
+        fields = [(100 + levels * grain / grain.std()).round().astype(np.uint8) for levels in (1.5, 3, 5)]
+        worst += [worst_frame_db(upscaler, field, "box") for field in fields]
+    return min(worst)
 
 
 def spot_contrast(upscaler: Upscaler, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -109,8 +120,8 @@ def main() -> None:
     options = parser.parse_args()
     paths = [path for group in clip_groups(options.clips).values() for path in group] if options.clips else []
     truths = [read_luma(path) for path in paths] or [generated_truth()]
-    print("| preset | scale | worst frame - bicubic, dB | spot: mean, 1st percentile | after it: mean, 99th", end="")
-    print(" | flat: noise left, pattern | drift: clean, noisy, dB |")
+    print("| preset | scale | worst frame - bicubic, dB | on grain | spot: mean, 1st percentile", end="")
+    print(" | after it: mean, 99th | flat: noise left, pattern | drift: clean, noisy, dB |")
     for scale in options.scales:
         for preset in options.presets:
             upscaler = Upscaler(scale=scale, preset=preset, sharpen=0)
@@ -118,6 +129,7 @@ def main() -> None:
             during, after = np.hstack([spot_contrast(upscaler, truth) for truth in truths])
             columns = [
                 f"{worst:+.2f}",
+                f"{grain_db(upscaler):+.1f}",
                 f"{during.mean():.0%}, {np.quantile(during, 0.01):.0%}",
                 f"{after.mean():.0%}, {np.quantile(after, 0.99):.0%}",
                 "{:.0%}, {:.2f}".format(*flat_field(upscaler)),
